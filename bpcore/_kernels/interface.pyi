@@ -1,0 +1,123 @@
+"""The types of every build of src_pyx/kernels.pyx. The docstrings are there."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from bpcore._arrays import Array
+from bpcore._scaling import Scaling
+
+class Layout:
+    @property
+    def stride(self) -> int: ...
+    def __init__(
+        self, sizes: Sequence[int], activations: Sequence[str], links: Sequence[tuple[int, int]]
+    ) -> None: ...
+
+class NativeModel:
+    def __init__(
+        self,
+        layout: Layout,
+        parameters: Array,
+        inputs: Scaling | None,
+        targets: Scaling | None,
+        predicts_doubles: bool,
+        predicts_flat: bool,
+    ) -> None: ...
+    def predict(self, inputs: object) -> Array | None: ...
+    def measure(
+        self, patterns: Patterns, loss: str, wants_accuracy: bool, wants_gradient: bool
+    ) -> tuple[float, float, float, float | None, Array] | None: ...
+    def input_jacobian(self, patterns: Patterns) -> Array | None: ...
+
+class Patterns:
+    def __init__(
+        self,
+        model: NativeModel,
+        inputs: Array,
+        targets: Array | None,
+        weights: Array | None,
+        rows: Array | None,
+    ) -> None: ...
+
+class Team:
+    def __init__(self, watches_signals: bool = True) -> None: ...
+    def cancel(self) -> None: ...
+
+class Claim:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+    def check_between_iterations(self) -> None: ...
+
+class NativeRun:
+    threads: int
+    memo: dict[str, Array] | None
+    progress: dict[str, float]
+    rate: float
+    stop_reason: str | None
+    @property
+    def claim(self) -> Claim: ...
+    @property
+    def state(self) -> Array: ...
+    @property
+    def best(self) -> Array: ...
+    @property
+    def iterations(self) -> int: ...
+    @property
+    def latest_error(self) -> float: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def lane_key(self) -> tuple[int, ...] | None: ...
+    def __init__(
+        self,
+        model: NativeModel,
+        method: str,
+        loss: str,
+        state_rows: int,
+        seed: int,
+        settings: dict[str, Any],
+    ) -> None: ...
+    def set_patterns(self, patterns: Patterns) -> None: ...
+    def begin(
+        self,
+        iterations: int,
+        tolerance: float,
+        target_error: float,
+        validation: Patterns | None,
+        patience: int,
+        keeps_history: bool,
+    ) -> None: ...
+    def advance(
+        self,
+        iterations: int,
+        seconds: float,
+        team: Team | None = None,
+        memo: dict[str, Array] | None = None,
+    ) -> bool: ...
+    def finish(self) -> tuple[int, int, Array | None, float]: ...
+    def error(self) -> float: ...
+    def attempt(self, parameters: Array, wants_gradient: bool) -> tuple[float, Array]: ...
+    def jacobian(self, start: int, count: int, result: Array) -> int: ...
+    def trace(self, pattern: Patterns) -> tuple[list[list[float]], list[list[float]], Array]: ...
+
+class Kernels(Protocol):
+    Layout: type[Layout]
+    NativeModel: type[NativeModel]
+    NativeRun: type[NativeRun]
+    Patterns: type[Patterns]
+    Team: type[Team]
+    def aligned_zeros(self, count: int) -> Array: ...
+    def scatter(
+        self, values: Array, spans: Iterable[tuple[int, int, float]], seed: int, purpose: int
+    ) -> None: ...
+    def shuffled_order(self, seed: int, iteration: int, count: int) -> Array: ...
+    def survey(
+        self, table: Array, weights: Array | None, rows: Array | None, total_weight: float
+    ) -> list[list[float]]: ...
+    def memory_key(self, array: Array) -> tuple[int, ...]: ...
+    def advance_on_lanes(
+        self, runs: list[NativeRun], threads: int, seconds: float
+    ) -> list[NativeRun]: ...
+    def apply_elementary(self, name: str, values: Array) -> Array: ...
+    def inner(self, a: Array, b: Array) -> float: ...
+    def quasi_newton_direction(self, steps: Array, changes: Array, gradient: Array) -> Array: ...

@@ -1,0 +1,78 @@
+"""Column statistics, and the standardisation that a network stores."""
+
+import math
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from bpcore._arrays import Array
+
+# Raw units beyond these make a network learn nothing.
+_LARGEST_RAW_VALUE = 10
+_SMALLEST_RAW_RANGE = 0.01
+# Past this ratio of mean to scale, float32 keeps fewer than four digits of a column's variation.
+_FLOAT32_OFFSET = 1024
+
+
+class Scaling(NamedTuple):
+    """A network sees each column as (value - mean) / scale. Both arrays are read-only float64."""
+
+    mean: Array
+    scale: Array
+
+
+def frozen_scaling(mean: object, scale: object) -> Scaling:
+    table = np.array([mean, scale], np.float64)
+    table.flags.writeable = False
+    return Scaling(table[0], table[1])
+
+
+def float32_resolves(scaling: Scaling | None) -> bool:
+    """Whether values in the user's units survive being held in float32."""
+    return scaling is None or all(
+        abs(mean) <= _FLOAT32_OFFSET * scale and 1e-30 < scale < 1e30
+        for mean, scale in zip(scaling.mean.tolist(), scaling.scale.tolist(), strict=True)
+    )
+
+
+class Survey(NamedTuple):
+    """Figures for each column of a table, over the patterns whose weight is not zero."""
+
+    lowest: list[float]
+    highest: list[float]
+    mean: list[float]
+    variance: list[float]
+
+    def ranges(self) -> list[float]:
+        """Each column's range, or 0 if it is constant but for rounding."""
+        noise = 8 * sys.float_info.epsilon
+        return [
+            high - low if high - low > max(noise * abs(high), 1e-300) else 0
+            for low, high in zip(self.lowest, self.highest, strict=True)
+        ]
+
+    def magnitude(self) -> float:
+        return max(max(self.highest), -min(self.lowest))
+
+    def needs_scaling(self) -> bool:
+        return self.magnitude() > _LARGEST_RAW_VALUE or any(
+            0 < width < _SMALLEST_RAW_RANGE for width in self.ranges()
+        )
+
+    def standardization(self) -> Scaling:
+        # A constant column is only centred. The range stands in if squares left float64's range.
+        scales = [
+            1 if not width else math.sqrt(variance) if 1e-300 < variance < math.inf else width
+            for width, variance in zip(self.ranges(), self.variance, strict=True)
+        ]
+        return frozen_scaling(self.mean, scales)
+
+    def scaled(self, scaling: Scaling | None) -> "Survey":
+        if scaling is None:
+            return self
+        with np.errstate(all="ignore"):
+            places = (np.array(self[:3]) - scaling.mean) / scaling.scale
+            variance = np.divide(self.variance, scaling.scale) / scaling.scale
+        lowest, highest, mean = places.tolist()
+        return Survey(lowest, highest, mean, np.nan_to_num(variance, nan=1, posinf=1).tolist())

@@ -1,0 +1,259 @@
+# The forward, delta and gradient loops for a block of patterns, which lie across the lanes.
+# A block goes forward and backward while it is in cache.
+
+cdef enum:
+    FORWARD_DEPTH = 128  # rows of a wide layer's values that stay in the first-level cache
+    WORK_TO_SPLIT = 1 << 19  # a product this large is worth a hand-off
+    SPLIT_GRAIN = 24  # a whole number of tiles of either height
+    PARTIAL_BYTES = 24 << 10  # the most cache that one layer's partial sums may take
+
+
+cdef struct Block:
+    # One thread's scratch. Each array has a row of BLOCK values for each unit.
+    real* values
+    real* deltas
+    real* targets
+    real* weights
+    real* turned  # one layer's deltas, with the units across the lanes
+    vector* partials
+    index count  # patterns now loaded
+    index unpolled
+
+
+cdef void take_block(
+    Arena* arena, Block* block, const Topology* topology, index partials
+) noexcept nogil:
+    cdef index number, v
+    cdef const Layer* layer
+    # Transposing reads whole vectors of rows, and folding whole vectors of partial sums.
+    cdef index rows = topology.rows + LANES
+    block.values = take(arena, (2 * rows + topology.output.units + 1) * BLOCK)
+    block.turned = take(arena, groups_of(topology.widest, BLOCK) * BLOCK * BLOCK + LANES)
+    block.partials = <vector*>take(arena, (partials + LANES) * LANES)
+    block.unpolled = 0
+    if arena.exhausted:
+        return
+    block.deltas = block.values + rows * BLOCK
+    block.targets = block.deltas + rows * BLOCK
+    block.weights = block.targets + topology.output.units * BLOCK
+    for number in range(topology.layer_count):
+        layer = &topology.layers[number]
+        for v in range(<index>BLOCK // LANES):
+            store(block.values + (layer.row + layer.units) * BLOCK + v * LANES, splat(1))
+
+
+cdef inline real* values_of(const Block* block, const Layer* layer) noexcept nogil:
+    return block.values + layer.row * BLOCK
+
+
+cdef inline real* deltas_of(const Block* block, const Layer* layer) noexcept nogil:
+    return block.deltas + layer.row * BLOCK
+
+
+cdef struct Step:
+    # One layer's or one link's share of a pass. Threads split it by units, which changes no sum.
+    const Topology* topology
+    const real* parameters
+    const Block* block
+    const Layer* layer
+    const Link* link
+    real* gradient
+    bint accumulates
+    index tasks
+
+
+cdef inline void run_step(Crew* crew, Task function, Step* step, index weights) noexcept nogil:
+    if crew and weights * BLOCK >= WORK_TO_SPLIT:
+        step.tasks = crew.threads
+        share(crew, function, step, step.tasks)
+    else:
+        step.tasks = 1
+        function(step, 0, 0)
+
+
+cdef inline index part_start(const Step* step, index count, index task) noexcept nogil:
+    if step.tasks == 1:
+        return task * count
+    return share_start(count, task, step.tasks, SPLIT_GRAIN)
+
+
+cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
+    """Activates hidden units, and leaves the output layer's net inputs."""
+    cdef const Step* step = <const Step*>job
+    cdef const Layer* layer = step.layer
+    cdef const Link* link
+    cdef Activation kind = LINEAR if layer == step.topology.output else layer.activation
+    cdef index number, done, first = part_start(step, layer.units, task)
+    cdef Product product = Product(
+        scalars=NULL, row_step=1, depth_step=layer.units, vectors=NULL,
+        result=values_of(step.block, layer) + first * BLOCK, result_stride=BLOCK,
+        rows=part_start(step, layer.units, task + 1) - first, depth=0,
+        columns=padded(step.block.count), accumulates=False,
+        biases=step.parameters + layer.biases + first, rectifies=False, slope=LINEAR, values=NULL,
+    )
+    for number in range(layer.first_link, layer.end_link):
+        link, done = &step.topology.links[number], 0
+        while done < link.source.units:
+            product.scalars = step.parameters + link.weights + done * layer.units + first
+            product.vectors = values_of(step.block, link.source) + done * BLOCK
+            product.depth = min(<index>FORWARD_DEPTH, link.source.units - done)
+            done += product.depth
+            product.rectifies = kind == RELU and link.adjacent and done == link.source.units
+            multiply_matrices(&product)
+            product.biases, product.accumulates = NULL, True
+    if kind != RELU:
+        activate_block(kind, product.result, product.rows, vectors_for(step.block.count))
+
+
+cdef void forward_block(
+    const Topology* topology, const real* parameters, const Block* block, Crew* crew
+) noexcept nogil:
+    cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1)
+    cdef index number
+    for number in range(1, topology.layer_count):
+        step.layer = &topology.layers[number]
+        run_step(crew, forward_layer, &step,
+                 step.layer.biases - topology.links[step.layer.first_link].weights)
+
+
+cdef inline void activate_outputs(const Topology* topology, const Block* block) noexcept nogil:
+    activate_block(topology.output.activation, values_of(block, topology.output),
+                   topology.output.units, vectors_for(block.count))
+
+
+cdef inline void score_block(
+    const Model* model, Loss loss, const Block* block, bint wants_loss, Tally* tallies, index stride
+) noexcept nogil:
+    """From the output layer's net inputs to its deltas. Vector v adds to tallies[v * stride]."""
+    cdef const Layer* output = model.topology.output
+    cdef real* values = values_of(block, output)
+    cdef Tally* tally
+    cdef vector weight
+    cdef index v, at
+    if wants_loss and loss == CROSS_ENTROPY:
+        for v in range(vectors_for(block.count)):
+            at, tally = v * LANES, &tallies[v * stride]
+            tally.loss = multiply_add(
+                cross_entropy(output.activation, values + at, block.targets + at, output.units),
+                load(block.weights + at), tally.loss,
+            )
+    activate_outputs(model.topology, block)
+    for v in range(vectors_for(block.count)):
+        at, tally = v * LANES, &tallies[v * stride]
+        weight = load(block.weights + at)
+        tally.weight = add(tally.weight, weight)
+        score(model, loss, values + at, block.targets + at, deltas_of(block, output) + at,
+              weight, tally, False)
+
+
+cdef void backward_link(void* job, index task, index _thread) noexcept nogil:
+    cdef const Step* step = <const Step*>job
+    cdef const Link* link = step.link
+    cdef index units = link.target.units, first = part_start(step, link.source.units, task)
+    cdef Product product = Product(
+        scalars=step.parameters + link.weights + first * units, row_step=units, depth_step=1,
+        vectors=deltas_of(step.block, link.target),
+        result=deltas_of(step.block, link.source) + first * BLOCK, result_stride=BLOCK,
+        rows=part_start(step, link.source.units, task + 1) - first, depth=units,
+        columns=padded(step.block.count), accumulates=not link.topmost, biases=NULL,
+        rectifies=False, slope=link.source.activation if link.adjacent else LINEAR,
+        values=values_of(step.block, link.source) + first * BLOCK,
+    )
+    multiply_matrices(&product)
+
+
+cdef void backward_block(
+    const Topology* topology, const real* parameters, const Block* block, Crew* crew, bint to_inputs
+) noexcept nogil:
+    """Send the output layer's deltas down to the hidden layers, and to the inputs if asked."""
+    cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1)
+    cdef index number
+    for number in range(topology.link_count - 1, -1, -1):
+        step.link = &topology.links[number]
+        if step.link.hidden or to_inputs:
+            run_step(crew, backward_link, &step, step.link.source.units * step.link.target.units)
+
+
+cdef inline index layer_start(const Topology* topology, const Layer* layer) noexcept nogil:
+    return topology.links[layer.first_link].weights
+
+
+cdef inline index layer_size(const Topology* topology, const Layer* layer) noexcept nogil:
+    return layer.biases + layer.units - layer_start(topology, layer)
+
+
+cdef bint prefers_dots(const Topology* topology, const Layer* layer, index patterns) noexcept nogil:
+    """Whether a layer's gradient over `patterns` is cheaper with them left across the lanes.
+
+    That wastes no lanes on a narrow layer and transposes nothing, but it takes a vector of memory
+    for each weight, and a fold at the end. Costs are in vector operations.
+    """
+    cdef index size = layer_size(topology, layer), vectors = vectors_for(patterns)
+    cdef index dots = size * (vectors + groups_of(vectors, 4) // 2 + 4)
+    cdef index tiles = (
+        size * padded(layer.units) * patterns // (layer.units * LANES)
+        + 6 * padded(layer.units) * vectors
+    )
+    if layer.units < LANES // 2:
+        return dots < tiles
+    return dots < tiles and size * LANES * REAL_BYTES <= PARTIAL_BYTES
+
+
+cdef void turn_deltas(const Block* block, const Layer* layer) noexcept nogil:
+    """Transpose a layer's deltas into panels of BLOCK patterns by BLOCK units."""
+    cdef const real* rows[LANES]
+    cdef index group, unit, lane, v
+    cdef real* panel
+    for group in range(vectors_for(layer.units)):
+        unit = group * LANES
+        panel = block.turned + unit // BLOCK * BLOCK * BLOCK + unit % BLOCK
+        for lane in range(<index>LANES):
+            rows[lane] = deltas_of(block, layer) + (unit + lane) * BLOCK
+        for v in range(vectors_for(block.count)):
+            transpose(rows, v * LANES, panel + v * LANES * BLOCK, block.count - v * LANES)
+
+
+cdef void gradient_of_link(void* job, index task, index _thread) noexcept nogil:
+    cdef const Step* step = <const Step*>job
+    cdef const Link* link = step.link
+    cdef index panel, units = link.target.units, first = part_start(step, link_rows(link), task)
+    cdef Product product = Product(
+        scalars=values_of(step.block, link.source) + first * BLOCK, row_step=BLOCK, depth_step=1,
+        vectors=NULL, result=NULL, result_stride=units,
+        rows=part_start(step, link_rows(link), task + 1) - first, depth=step.block.count,
+        columns=0, accumulates=step.accumulates, biases=NULL, rectifies=False, slope=LINEAR,
+        values=NULL,
+    )
+    for panel in range(groups_of(units, BLOCK)):
+        product.vectors = step.block.turned + panel * BLOCK * BLOCK
+        product.result = step.gradient + link.weights + first * units + panel * BLOCK
+        product.columns = min(<index>BLOCK, units - panel * BLOCK)
+        multiply_matrices(&product)
+
+
+cdef void gradient_of_block(
+    const Topology* topology, const Block* block, const bint* dotted, real* gradient,
+    bint is_first, bint is_last, Crew* crew,
+) noexcept nogil:
+    """Add the block's sum of delta * value, the downhill direction, to `gradient`."""
+    cdef Step step = Step(topology, NULL, block, NULL, NULL, gradient, not is_first, 1)
+    cdef vector* partials = block.partials
+    cdef const Layer* layer
+    cdef index number, link, start
+    for number in range(1, topology.layer_count):
+        layer = &topology.layers[number]
+        start = layer_start(topology, layer)
+        if not dotted[number]:
+            turn_deltas(block, layer)
+        for link in range(layer.first_link, layer.end_link):
+            step.link = &topology.links[link]
+            if dotted[number]:
+                dot_rows(values_of(block, step.link.source), link_rows(step.link),
+                         deltas_of(block, layer), layer.units, vectors_for(block.count),
+                         partials + step.link.weights - start, not is_first)
+            else:
+                run_step(crew, gradient_of_link, &step, step.link.source.units * layer.units)
+        if dotted[number]:
+            if is_last:
+                fold_partials(partials, gradient + start, layer_size(topology, layer))
+            partials += layer_size(topology, layer)

@@ -1,0 +1,61 @@
+"""bpcore's kernels. This one source is compiled once for each instruction set and precision.
+
+The parts are included, not cimported, so that the C compiler can inline across all of them.
+docs/architecture.md explains how they fit together.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.time cimport monotonic
+from libc.math cimport INFINITY, NAN, log, pow, sqrt
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memcmp, memcpy, memset
+
+import numpy
+
+from bpcore import _threads
+
+cnp.import_array()
+
+ctypedef Py_ssize_t index
+
+# Arithmetic on one vector.
+include "vector.pxi"
+include "elementary.pxi"
+include "activations.pxi"
+include "model.pxi"
+include "losses.pxi"
+include "rules.pxi"
+
+# Memory, random numbers, threads and the users' arrays.
+include "arena.pxi"
+include "random.pxi"
+include "crew.pxi"
+include "loader.pxi"
+
+# The three families of loops: patterns, units or networks across the lanes.
+include "tiles.pxi"
+include "block.pxi"
+include "sweep.pxi"
+include "jacobian.pxi"
+include "row.pxi"
+include "run.pxi"
+include "lanes.pxi"
+
+# Iterations, and the loops that run them.
+include "online.pxi"
+include "batch.pxi"
+include "search.pxi"
+include "stopping.pxi"
+include "driver.pxi"
+include "convoy.pxi"
+
+# What Python sees.
+include "native_model.pxi"
+include "native_run.pxi"
+include "survey.pxi"
+include "curvature.pxi"
+
+DTYPE = numpy.dtype(f"f{REAL_BYTES}")

@@ -1,0 +1,247 @@
+# The one reader of users' arrays. It reads float32 or float64 in place, at any strides, gathers
+# rows by index, and scales in float64 before it casts.
+
+ctypedef fused cell:
+    float
+    double
+
+cdef enum:
+    PREFETCH_BYTES = 512
+
+
+cdef struct Table:
+    const char* cells  # NULL for a table that was not given
+    const char* last_safe_row  # a whole-vector load from any later row could leave the array
+    index rows
+    index columns
+    index row_stride  # in bytes
+    index column_stride
+    bint doubles
+    index classes  # if not 0, the one column holds labels, which load as this many 0/1 columns
+    Scaling scaling
+
+
+cdef struct Data:
+    Table inputs
+    Table targets
+    Table weights
+    const uint32_t* rows  # the patterns whose weight is not zero, or NULL for all of them
+    index count
+
+
+cdef inline bint readable(object array):
+    """Whether the loader can read an object as it is."""
+    return (
+        cnp.PyArray_CheckExact(array)
+        and cnp.PyArray_TYPE(<cnp.ndarray>array) in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)
+        and cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>array)
+    )
+
+
+cdef Table table_over(
+    const char* cells, index rows, index columns, index row_stride, index column_stride,
+    bint doubles, Scaling scaling,
+) noexcept nogil:
+    cdef index spare = (padded(columns) - columns) * (8 if doubles else 4)
+    cdef const char* last_row = cells + max(0, (rows - 1) * row_stride)
+    return Table(
+        cells, last_row - spare, rows, columns, row_stride, column_stride, doubles, 0, scaling
+    )
+
+
+cdef Table table_of(cnp.ndarray array, Scaling scaling) noexcept:
+    """Describe a readable array. One dimension means one row."""
+    cdef int last = cnp.PyArray_NDIM(array) - 1
+    return table_over(
+        cnp.PyArray_BYTES(array), cnp.PyArray_DIM(array, 0) if last else 1,
+        cnp.PyArray_DIM(array, last), cnp.PyArray_STRIDE(array, 0) if last else 0,
+        cnp.PyArray_STRIDE(array, last), cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT64, scaling,
+    )
+
+
+cdef inline Scaling unscaled() noexcept nogil:
+    return Scaling(NULL, NULL, NULL)
+
+
+cdef inline index row_number(const uint32_t* order, index position) noexcept nogil:
+    return order[position] if order else position
+
+
+cdef inline const char* row_address(const Table* table, index row) noexcept nogil:
+    return table.cells + row * table.row_stride
+
+
+cdef inline bint dense(const Table* table) noexcept nogil:
+    return table.column_stride == (8 if table.doubles else 4)
+
+
+cdef inline bint needs_no_conversion(const Table* table) noexcept nogil:
+    return table.doubles == (REAL_BYTES == 8) and not table.scaling.means
+
+
+cdef inline real read_cell(const Table* table, const char* row, index column) noexcept nogil:
+    cdef const char* address = row + column * table.column_stride
+    cdef double value = (<const double*>address)[0] if table.doubles else (<const float*>address)[0]
+    if table.scaling.means:
+        return (value - table.scaling.means[column]) * table.scaling.inverses[column]
+    return value
+
+
+cdef inline wide read_wide(const Table* table, const char* row, index column) noexcept nogil:
+    cdef wide cells
+    if table.doubles:
+        cells = wide_load(<const double*>row + column)
+    else:
+        cells = wide_load_floats(<const float*>row + column)
+    if table.scaling.means:
+        cells = wide_subtract(cells, wide_load(table.scaling.means + column))
+        return wide_multiply(cells, wide_load(table.scaling.inverses + column))
+    return cells
+
+
+cdef vector read_cell_by_cell(const Table* table, const char* row, index column) noexcept nogil:
+    cdef real[LANES] cells
+    cdef index lane
+    store(cells, zero())
+    for lane in range(min(<index>LANES, table.columns - column)):
+        cells[lane] = read_cell(table, row, column + lane)
+    return load(cells)
+
+
+cdef inline vector read_vector(const Table* table, const char* row, index column) noexcept nogil:
+    """A vector of a row's cells, from `column` on. Lanes past the last column hold anything."""
+    cdef wide low
+    if not dense(table) or (row > table.last_safe_row and column + LANES > table.columns):
+        if HAS_MASKS and dense(table) and needs_no_conversion(table):
+            return load_masked(<const real*>row + column, table.columns - column)
+        return read_cell_by_cell(table, row, column)
+    if needs_no_conversion(table):
+        return load(<const real*>row + column)
+    low = read_wide(table, row, column)
+    if REAL_BYTES == 8 or column + LANES // 2 >= table.columns:
+        return narrow(low, low)
+    return narrow(low, read_wide(table, row, column + LANES // 2))
+
+
+cdef inline vector is_label(vector labels, vector classes) noexcept nogil:
+    return if_less(absolute(subtract(labels, classes)), splat(0.5), splat(1), zero())
+
+
+cdef inline void load_row(const Table* table, index number, real* target) noexcept nogil:
+    """Load one row, with zeros up to the end of its last vector."""
+    cdef const char* row = row_address(table, number)
+    cdef index v, last = vectors_for(table.columns) - 1
+    cdef real label
+    if table.classes:
+        label = read_cell(table, row, 0)
+        for v in range(vectors_for(table.classes)):
+            store(target + v * LANES, is_label(splat(label - v * LANES), load(LANE_NUMBERS)))
+    elif table.columns == 1:
+        store(target, keep_first(splat(read_cell(table, row, 0)), 1, zero()))
+    else:
+        for v in range(last):
+            store(target + v * LANES, read_vector(table, row, v * LANES))
+        store(target + last * LANES, keep_first(
+            read_vector(table, row, last * LANES), table.columns - last * LANES, zero()
+        ))
+
+
+cdef inline void prefetch_row(const Table* table, index number) noexcept nogil:
+    """Start on a row that a shuffle needs soon. The CPU follows a long one by itself."""
+    cdef const char* row = row_address(table, number)
+    cdef index part, size = min(table.columns * table.column_stride, <index>PREFETCH_BYTES)
+    for part in range(size >> 6):
+        cpu_prefetch(row + part * 64)
+    cpu_prefetch(row + size - 1)
+
+
+cdef inline void load_column(
+    const cell* cells, index stride, const uint32_t* order, index start, index count,
+    double mean, double inverse, real* target,
+) noexcept nogil:
+    cdef index p
+    if order:
+        for p in range(count):
+            target[p] = (cells[order[start + p] * stride] - mean) * inverse
+    elif stride == 1:
+        for p in range(count):
+            target[p] = (cells[start + p] - mean) * inverse
+    else:
+        for p in range(count):
+            target[p] = (cells[(start + p) * stride] - mean) * inverse
+    for p in range(count, padded(count)):
+        target[p] = target[count - 1]
+
+
+cdef void load_by_column(
+    const Table* table, const uint32_t* order, index start, index count, real* target
+) noexcept nogil:
+    cdef const char* cells
+    cdef double mean = 0, inverse = 1
+    cdef index column
+    for column in range(table.columns):
+        cells = table.cells + column * table.column_stride
+        if table.scaling.means:
+            mean, inverse = table.scaling.means[column], table.scaling.inverses[column]
+        if table.doubles:
+            load_column(<const double*>cells, table.row_stride // 8, order, start, count,
+                        mean, inverse, target + column * BLOCK)
+        else:
+            load_column(<const float*>cells, table.row_stride // 4, order, start, count,
+                        mean, inverse, target + column * BLOCK)
+
+
+cdef void load_by_row(
+    const Table* source, const uint32_t* order, index start, index count, real* target
+) noexcept nogil:
+    """Load one vector of patterns."""
+    cdef Table table = source[0]  # a copy, which no store can alias
+    cdef const real* rows[LANES]
+    cdef const real* staged_rows[LANES]
+    cdef vector[LANES] staged
+    cdef const real* highest = NULL
+    cdef index lane, column = 0
+    for lane in range(<index>LANES):
+        rows[lane] = <const real*>row_address(
+            &table, row_number(order, start + min(lane, count - 1))
+        )
+        highest = max(highest, rows[lane])
+    if needs_no_conversion(&table) and <const char*>highest <= table.last_safe_row:
+        while column < table.columns:
+            transpose(rows, column, target + column * BLOCK, table.columns - column)
+            column += LANES
+    while column < table.columns:
+        for lane in range(<index>LANES):
+            staged[lane] = read_vector(&table, <const char*>rows[lane], column)
+            staged_rows[lane] = <const real*>&staged[lane]
+        transpose(staged_rows, 0, target + column * BLOCK, table.columns - column)
+        column += LANES
+
+
+cdef void load_block(
+    const Table* table, const uint32_t* order, index start, index count, real* target
+) noexcept nogil:
+    """Load up to BLOCK rows across the lanes. The last one repeats to fill its vector."""
+    cdef index v, k
+    cdef vector labels
+    if table.columns <= 2 or not dense(table):
+        load_by_column(table, order, start, count, target)
+    else:
+        for v in range(vectors_for(count)):
+            load_by_row(table, order, start + v * LANES, count - v * LANES, target + v * LANES)
+    if table.classes:
+        for v in range(vectors_for(count)):
+            labels = load(target + v * LANES)
+            for k in range(table.classes):
+                store(target + k * BLOCK + v * LANES, is_label(labels, splat(<real>k)))
+
+
+cdef inline bint all_finite(const real* values, index rows, index vectors) noexcept nogil:
+    """Check `vectors` vectors in each of a block's rows."""
+    cdef vector poison = zero()
+    cdef index row, v
+    for row in range(rows):
+        for v in range(vectors):
+            # x * 0 is NaN for NaN and infinity, and OR has a shorter latency than a sum.
+            poison = bitwise_or(poison, multiply(load(values + row * BLOCK + v * LANES), zero()))
+    return total_of(poison) == 0

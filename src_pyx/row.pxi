@@ -1,0 +1,225 @@
+# The forward, delta and weight-update loops for one pattern, with a layer's units across the lanes.
+#
+# A matrix has two products with a vector. `combine` adds up its rows, each times a number. `dot`
+# multiplies each row by the vector. Whichever way a link is stored, one of them goes forward and
+# the other backward. Either can first move the weights, so that an update costs no pass of its own.
+
+cdef struct Online:
+    # The update that is waiting to be applied.
+    vector rate
+    vector decay  # -rate * l2 * sample weight
+    vector momentum
+    bint nesterov
+    index steps  # the distance from a weight to its last step
+
+
+cdef struct RowProduct:
+    real* weights
+    index rows
+    index columns
+    index stride
+    bint dots
+    const real* operand
+    # A weight's slope is row_factors[row] * column_factors[column].
+    Move move
+    const real* row_factors
+    const real* column_factors
+    # result = activation(start + product), or (start + product) * slope(values).
+    const real* start  # or NULL
+    real* result
+    real* previous  # if not NULL, it keeps what the result replaces
+    Activation activation
+    Activation slope
+    const real* values
+
+
+cdef inline vector moved(
+    Move move, const Online* online, real* cell, vector factor, vector scaled_factor, vector decay
+) noexcept nogil:
+    """Apply the waiting update to a vector of weights, and return them."""
+    cdef vector weight = load(cell)
+    if move == STILL:
+        return weight
+    weight = pushed(move, weight, factor, scaled_factor, decay, cell + online.steps,
+                    online.momentum, online.nesterov)
+    store(cell, weight)
+    return weight
+
+
+cdef inline void finish_row(const RowProduct* product, index at, vector total) noexcept nogil:
+    cdef index lanes = (product.rows if product.dots else product.columns) - at
+    if product.start:
+        total = add(total, load(product.start + at))
+    if product.slope != LINEAR:
+        total = times_slope(product.slope, load(product.values + at), total)
+    else:
+        total = activate(product.activation, total)
+    if lanes < LANES:
+        total = keep_first(total, lanes, splat(-INFINITY if product.activation == SOFTMAX else 0))
+    if product.previous:
+        store(product.previous + at, load(product.result + at))
+    store(product.result + at, total)
+
+
+cdef inline void combine_row(
+    const RowProduct* product, const Online* online, Move move, index row, real* cells,
+    const vector* scaled, vector* sums, index vectors,
+) noexcept nogil:
+    cdef vector value = splat(product.operand[row])
+    cdef vector factor = splat(product.row_factors[row]) if move != STILL else value
+    cdef index v
+    for v in range(vectors):
+        sums[v] = multiply_add(
+            value, moved(move, online, cells + v * LANES, factor, scaled[v], online.decay), sums[v]
+        )
+
+
+cdef inline void combine_tile(
+    const RowProduct* source, const Online* shared, Move move, index column, index vectors
+) noexcept nogil:
+    # Copies, which no store can alias.
+    cdef RowProduct product = source[0]
+    cdef Online online = shared[0]
+    # Several chains of sums hide the latency of one.
+    cdef index v, chain, row = 0, chains = 4 if vectors == 1 else 2
+    cdef vector[8] sums
+    cdef vector[4] scaled
+    cdef real* cells = product.weights + column
+    for v in range(chains * vectors):
+        sums[v] = zero()
+    for v in range(vectors):
+        scaled[v] = zero()
+        if move != STILL:
+            scaled[v] = multiply(load(product.column_factors + column + v * LANES), online.rate)
+    while row + chains <= product.rows:
+        for chain in range(chains):
+            combine_row(&product, &online, move, row, cells, scaled,
+                        sums + chain * vectors, vectors)
+            row, cells = row + 1, cells + product.stride
+    for chain in range(chains - 1):
+        if row < product.rows:
+            combine_row(&product, &online, move, row, cells, scaled,
+                        sums + chain * vectors, vectors)
+            row, cells = row + 1, cells + product.stride
+    if chains == 4:
+        sums[0], sums[1] = add(sums[0], sums[2]), add(sums[1], sums[3])
+    for v in range(vectors):
+        finish_row(source, column + v * LANES, add(sums[v], sums[vectors + v]))
+
+
+cdef inline void combine(const RowProduct* product, const Online* online, Move move) noexcept nogil:
+    cdef index column = 0, left = vectors_for(product.columns)
+    while left >= 4:
+        combine_tile(product, online, move, column, 4)
+        column, left = column + 4 * LANES, left - 4
+    if left == 3:
+        combine_tile(product, online, move, column, 3)
+    elif left == 2:
+        combine_tile(product, online, move, column, 2)
+    elif left == 1:
+        combine_tile(product, online, move, column, 1)
+
+
+cdef inline void dot_group(
+    const RowProduct* source, const Online* shared, Move move, index first, index most
+) noexcept nogil:
+    """Up to `most` rows: a constant power of two, less than twice the rows that are left."""
+    cdef RowProduct product = source[0]
+    cdef Online online = shared[0]
+    cdef vector[LANES] sums
+    cdef vector operand, scaled = zero(), factor = zero()
+    cdef real* cells
+    cdef index r, v
+    for r in range(most):
+        sums[r] = zero()
+    for v in range(vectors_for(product.columns)):
+        operand = load(product.operand + v * LANES)
+        if move != STILL:
+            scaled = multiply(load(product.column_factors + v * LANES), online.rate)
+        cells = product.weights + first * product.stride + v * LANES
+        for r in range(most):
+            if 2 * r <= most or first + r < product.rows:
+                if move != STILL:
+                    factor = splat(product.row_factors[first + r])
+                sums[r] = multiply_add(
+                    operand, moved(move, &online, cells, factor, scaled, online.decay), sums[r]
+                )
+                cells += product.stride
+    finish_row(source, first, fold(sums, most))
+
+
+cdef inline void dot(const RowProduct* product, const Online* online, Move move) noexcept nogil:
+    cdef index left, first = 0
+    while first < product.rows:
+        left = product.rows - first
+        if 2 * left > LANES:
+            dot_group(product, online, move, first, LANES)
+        elif LANES > 8 and left > 4:
+            dot_group(product, online, move, first, 8)
+        elif LANES > 4 and left > 2:
+            dot_group(product, online, move, first, 4)
+        elif LANES > 2 and left == 2:
+            dot_group(product, online, move, first, 2)
+        else:
+            dot_group(product, online, move, first, 1)
+        first += LANES
+
+
+cdef void multiply_row(const RowProduct* product, const Online* online, Move move) noexcept nogil:
+    if product.dots:
+        if move == STILL:
+            dot(product, online, STILL)
+        elif move == PLAIN:
+            dot(product, online, PLAIN)
+        else:
+            dot(product, online, FULL)
+    elif move == STILL:
+        combine(product, online, STILL)
+    elif move == PLAIN:
+        combine(product, online, PLAIN)
+    else:
+        combine(product, online, FULL)
+
+
+cdef inline RowProduct forward_product(
+    const Topology* topology, const Link* link, real* weights, const real* biases, real* values
+) noexcept nogil:
+    """A link's part of the forward pass, over input-major weights."""
+    cdef const Layer* layer = link.target
+    cdef real* result = values + layer.slot
+    if link != &topology.links[layer.first_link]:
+        biases = result
+    return RowProduct(
+        weights=weights, rows=link.source.units, columns=layer.units, stride=layer.units,
+        dots=False, operand=values + link.source.slot, move=STILL, row_factors=NULL,
+        column_factors=NULL,
+        start=biases, result=result, previous=NULL,
+        activation=layer.activation if link.adjacent else LINEAR, slope=LINEAR, values=NULL,
+    )
+
+
+cdef inline void finish_outputs(const Topology* topology, real* values) noexcept nogil:
+    if topology.output.activation == SOFTMAX:
+        softmax(values + topology.output.slot, vectors_for(topology.output.units), True)
+
+
+cdef bint predict_row(
+    const Model* model, const Table* inputs, real* values, void* predictions, bint doubles
+) noexcept nogil:
+    """Predict a table's first row from the parameters in place. False if it is not finite."""
+    cdef const Topology* topology = model.topology
+    cdef const Link* link
+    cdef RowProduct product
+    cdef Online unused
+    cdef index number
+    load_row(inputs, 0, values)
+    if not all_finite(values, 1, vectors_for(inputs.columns)):
+        return False
+    for number in range(topology.link_count):
+        link = &topology.links[number]
+        product = forward_product(topology, link, model.parameters + link.weights,
+                                  model.parameters + link.target.biases, values)
+        multiply_row(&product, &unused, STILL)
+    finish_outputs(topology, values)
+    write_predictions(model, values + topology.output.slot, 1, 1, predictions, 0, doubles)
+    return True

@@ -1,0 +1,150 @@
+# What follows every iteration, whoever ran it: the counters, the history and the stop rules.
+#
+# Iterations run in slices. A slice starts from a snapshot, and goes back to it if it is interrupted
+# or ends unsound. After an unsound slice the run turns `careful` and replays in slices of one
+# iteration, so it stops on its last finite one and pays for no check until then.
+
+cdef double LARGEST_MEAN_SQUARE = 1e38 if REAL_BYTES == 4 else 1e40
+cdef double MODEST_PARAMETER = 1e4
+
+
+cdef struct Snapshot:
+    Progress progress
+    real* arrays  # the parameters, the best ones and the method's state
+
+
+cdef inline index snapshot_size(const Run* run) noexcept nogil:
+    return (run.state_rows + 2) * parameter_stride(run.model.topology)
+
+
+cdef void thin_history(Run* run) noexcept nogil:
+    cdef History* history = &run.history
+    cdef index row, point
+    for row in range(3 if run.goals.validation else 1):
+        for point in range(history.capacity // 2):
+            history.points[row * history.capacity + point] = (
+                history.points[row * history.capacity + 2 * point]
+            )
+    run.progress.recorded, history.stride = history.capacity // 2, 2 * history.stride
+
+
+cdef inline bint history_full(const Run* run) noexcept nogil:
+    return run.history.points and run.progress.recorded == run.history.capacity
+
+
+cdef void open_slice(Run* run, Snapshot* snapshot) noexcept nogil:
+    cdef index stride = parameter_stride(run.model.topology)
+    # Thinning cannot be undone, so it happens only here.
+    if history_full(run):
+        thin_history(run)
+    snapshot.progress = run.progress
+    copy(snapshot.arrays, run.model.parameters, stride)
+    if run.goals.validation:
+        copy(snapshot.arrays + stride, run.best, stride)
+    copy(snapshot.arrays + 2 * stride, run.state, run.state_rows * stride)
+    run.primed = still_primed(run)
+
+
+cdef void roll_back(Run* run, const Snapshot* snapshot) noexcept nogil:
+    cdef index stride = parameter_stride(run.model.topology)
+    run.progress, run.primed, run.stop = snapshot.progress, False, RUNNING
+    copy(run.model.parameters, snapshot.arrays, stride)
+    if run.goals.validation:
+        copy(run.best, snapshot.arrays + stride, stride)
+    copy(run.state, snapshot.arrays + 2 * stride, run.state_rows * stride)
+
+
+cdef bint sound(const Run* run, Workspace* workspace) noexcept nogil:
+    cdef index v, vectors = vectors_for(run.model.topology.parameter_count)
+    cdef vector largest = zero()
+    if run.stop == DIVERGED or not all_finite(run.model.parameters, 1, vectors):
+        return False
+    # An overflow in Adam's moments would freeze a weight in silence.
+    if run.method == ADAM and not all_finite(state_row(run, 1), 1, vectors):
+        return False
+    for v in range(vectors):
+        largest = maximum(largest, absolute(load(run.model.parameters + v * LANES)))
+    # No pass has seen the last update yet. Only huge weights make it worth one.
+    return (
+        first_lane(largest_lane(largest)) < MODEST_PARAMETER
+        or mean_square(run.model, current_errors(run, workspace)) <= LARGEST_MEAN_SQUARE
+    )
+
+
+cdef void close_slice(Run* run, const Snapshot* snapshot, Workspace* workspace) noexcept nogil:
+    cdef bint keeps = not cancelled(workspace.crew) and sound(run, workspace)
+    if cancelled(workspace.crew):
+        roll_back(run, snapshot)
+    elif not keeps:
+        roll_back(run, snapshot)
+        run.stop = DIVERGED if run.careful else RUNNING
+        run.careful = True
+
+
+cdef inline bint slice_over(const Run* run) noexcept nogil:
+    return run.stop != RUNNING or run.careful or history_full(run)
+
+
+cdef inline Stop goal_met(const Run* run, Errors errors) noexcept nogil:
+    if errors.worst * run.model.error_unit < run.goals.tolerance:
+        return TOLERANCE
+    if run.goals.target_error >= 0 and root_mean_square(run.model, errors) <= run.goals.target_error:
+        return TARGET_ERROR
+    return RUNNING
+
+
+cdef inline bint needs_parameters(const Run* run, Errors seen) noexcept nogil:
+    """Whether `conclude` will evaluate the network, so that packed weights must be unpacked."""
+    return run.goals.validation or goal_met(run, seen) != RUNNING
+
+
+cdef inline int64_t next_recorded_iteration(const Run* run) noexcept nogil:
+    return run.goals.first_iteration + run.progress.recorded * run.history.stride
+
+
+cdef inline void record(Run* run, double mean_square) noexcept nogil:
+    cdef real* point = run.history.points + run.progress.recorded
+    point[0] = mean_square
+    if run.goals.validation:
+        point[run.history.capacity] = run.progress.validation_square
+        point[2 * run.history.capacity] = run.progress.validation_loss
+    run.progress.recorded += 1
+
+
+cdef void validate(Run* run, Workspace* workspace) noexcept nogil:
+    cdef Progress* progress = &run.progress
+    cdef Sweep sweep = sweep_over(run.model, run.goals.validation, run.loss)
+    sweep.wants_loss = True
+    cdef Errors errors = run_sweep(&sweep, workspace)
+    progress.validation_square = mean_square(run.model, errors)
+    # Rounded as the history stores it, so that the best iteration is the history's lowest point.
+    progress.validation_loss = <real>errors.loss
+    progress.waited += 1
+    if progress.validation_loss < progress.best_loss:
+        progress.best_loss, progress.best_iteration = progress.validation_loss, progress.iterations
+        progress.waited = 0
+        copy(run.best, run.model.parameters, run.model.topology.parameter_count)
+
+
+cdef void conclude(Run* run, Errors seen, Workspace* workspace) noexcept nogil:
+    """Count an iteration whose passes saw these errors, and decide whether the run stops."""
+    cdef Progress* progress = &run.progress
+    cdef Errors fresh
+    progress.latest = mean_square(run.model, seen)
+    if not progress.latest <= LARGEST_MEAN_SQUARE:
+        run.stop = DIVERGED
+        return
+    progress.iterations += 1
+    if run.goals.validation:
+        validate(run, workspace)
+    if run.history.points and progress.iterations == next_recorded_iteration(run):
+        record(run, progress.latest)
+    if goal_met(run, seen) != RUNNING:
+        # The network as it now stands has to meet a goal that the passes met too.
+        fresh = current_errors(run, workspace)
+        fresh.worst, fresh.squared = max(fresh.worst, seen.worst), max(fresh.squared, seen.squared)
+        run.stop = goal_met(run, fresh)
+    if run.stop == RUNNING and 0 < run.goals.patience <= progress.waited:
+        run.stop = PATIENCE
+    if run.stop == RUNNING and progress.iterations >= run.goals.last_iteration:
+        run.stop = MAX_ITERATIONS

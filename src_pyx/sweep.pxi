@@ -1,0 +1,213 @@
+# Passes over many patterns, block by block: predictions, errors and gradients.
+#
+# A long pass is cut into shards whose sums are added in order. The cuts depend on the network and
+# the number of patterns alone, so the thread count never changes a result.
+
+cdef enum:
+    MAX_SHARDS = 32
+    SHARD_PATTERNS = 512
+    SHARD_WORK = 1 << 20
+    SHARD_GRADIENTS = 1 << 23  # the most values that all the shards' gradients may hold
+
+
+cdef struct Workspace:
+    Arena arena
+    Crew* crew
+    Block* blocks  # one for each thread
+    bint* dotted  # for each layer, the answer of prefers_dots
+    real* shard_gradients  # for the second shard on
+
+
+cdef struct Sweep:
+    const Model* model
+    const real* parameters
+    const Data* data
+    const uint32_t* order
+    index start
+    index count
+    Loss loss
+    bint wants_loss  # cross-entropy costs a logarithm, which training does without
+    bint wants_accuracy
+    bint checks_inputs
+    real* gradient  # NULL for no backward pass
+    void* predictions  # if not NULL, the pass writes these and reads no targets
+    bint predicts_doubles
+    bint met_bad_input
+    Workspace* workspace
+    index shards
+    Errors* shard_errors
+
+
+cdef index count_shards(const Topology* topology, index patterns) noexcept nogil:
+    cdef index shards = 1
+    while (
+        shards < MAX_SHARDS and patterns >= 2 * shards * SHARD_PATTERNS
+        and patterns * pattern_work(topology) >= 2 * shards * SHARD_WORK
+        and 2 * shards * topology.parameter_count <= SHARD_GRADIENTS
+    ):
+        shards *= 2
+    return shards
+
+
+cdef index useful_threads(const Topology* topology, index patterns) noexcept nogil:
+    """How many threads a pass over this many patterns can keep busy."""
+    cdef index shards = count_shards(topology, patterns)
+    if shards > 1:
+        return shards
+    return max(1, topology.parameter_count * BLOCK // (2 * WORK_TO_SPLIT))
+
+
+cdef void open_workspace(
+    Workspace* workspace, const Topology* topology, Crew* crew, index gradient_patterns
+) noexcept nogil:
+    """Take the scratch for gradients over up to `gradient_patterns` patterns, which may be 0."""
+    cdef Arena* arena = &workspace.arena
+    cdef index number, partials = 0, shards = count_shards(topology, gradient_patterns)
+    cdef const Layer* layer
+    arena[0] = Arena(NULL, False)
+    workspace.crew = crew
+    workspace.blocks = <Block*>take_bytes(arena, crew.threads * sizeof(Block))
+    workspace.dotted = <bint*>take_bytes(arena, topology.layer_count * sizeof(bint))
+    workspace.shard_gradients = take_zeros(arena, (shards - 1) * parameter_stride(topology))
+    if arena.exhausted:
+        return
+    for number in range(1, topology.layer_count):
+        layer = &topology.layers[number]
+        workspace.dotted[number] = prefers_dots(topology, layer, gradient_patterns // shards)
+        if workspace.dotted[number]:
+            partials += layer_size(topology, layer)
+    for number in range(crew.threads):
+        take_block(arena, &workspace.blocks[number], topology, partials)
+
+
+cdef inline Sweep sweep_over(const Model* model, const Data* data, Loss loss) noexcept nogil:
+    """A forward pass over all of the patterns. Callers adjust it."""
+    cdef Sweep sweep
+    memset(&sweep, 0, sizeof(Sweep))
+    sweep.model, sweep.parameters, sweep.data = model, model.parameters, data
+    sweep.order, sweep.count, sweep.loss = data.rows, data.count, loss
+    return sweep
+
+
+cdef inline void write_outputs(
+    const Model* model, const real* values, index unit_stride, index patterns, cell* target
+) noexcept nogil:
+    """Write output values in the user's units, a row for each pattern."""
+    cdef index p, unit, units = model.topology.output.units
+    cdef double mean = 0, scale = 1
+    for unit in range(units):
+        if model.targets.means:
+            mean, scale = model.targets.means[unit], model.targets.scales[unit]
+        for p in range(patterns):
+            target[p * units + unit] = values[unit * unit_stride + p] * scale + mean
+
+
+cdef void write_predictions(
+    const Model* model, const real* values, index unit_stride, index patterns, void* predictions,
+    index first, bint doubles,
+) noexcept nogil:
+    first *= model.topology.output.units
+    if doubles:
+        write_outputs(model, values, unit_stride, patterns, <double*>predictions + first)
+    else:
+        write_outputs(model, values, unit_stride, patterns, <float*>predictions + first)
+
+
+cdef void load_targets(
+    const Data* data, const uint32_t* order, index start, const Block* block
+) noexcept nogil:
+    """Load a block's targets and sample weights. The spare lanes weigh nothing."""
+    cdef index v
+    cdef vector weight = splat(1)
+    load_block(&data.targets, order, start, block.count, block.targets)
+    if data.weights.cells:
+        load_block(&data.weights, order, start, block.count, block.weights)
+    for v in range(vectors_for(block.count)):
+        if data.weights.cells:
+            weight = load(block.weights + v * LANES)
+        store(block.weights + v * LANES, keep_first(weight, block.count - v * LANES, zero()))
+
+
+cdef inline void tally_block(const Sweep* sweep, const Block* block, Errors* errors) noexcept nogil:
+    cdef const real* outputs = values_of(block, sweep.model.topology.output)
+    cdef Tally tally = empty_tally()
+    cdef index v
+    score_block(sweep.model, sweep.loss, block, sweep.wants_loss, &tally, 0)
+    if sweep.wants_accuracy:
+        for v in range(vectors_for(block.count)):
+            tally.correct = multiply_add(
+                classified(sweep.model, outputs + v * LANES, block.targets + v * LANES),
+                load(block.weights + v * LANES), tally.correct,
+            )
+    settle(errors, &tally)
+
+
+cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
+    cdef Sweep* sweep = <Sweep*>job
+    cdef Workspace* workspace = sweep.workspace
+    cdef const Topology* topology = sweep.model.topology
+    cdef Block block = workspace.blocks[thread]
+    # Threads that have no shards to share split the wide layers.
+    cdef Crew* crew = workspace.crew if sweep.shards == 1 and workspace.crew.threads > 1 else NULL
+    cdef index first = sweep.start, end = sweep.start + sweep.count, start
+    cdef real* gradient = sweep.gradient
+    cdef Errors errors = no_errors()
+    if sweep.shards > 1:
+        first = sweep.start + share_start(sweep.count, shard, sweep.shards, BLOCK)
+        end = sweep.start + share_start(sweep.count, shard + 1, sweep.shards, BLOCK)
+    if gradient and shard:
+        gradient = workspace.shard_gradients + (shard - 1) * parameter_stride(topology)
+    start = first
+    while start < end and not interrupted(
+        workspace.crew, thread, &block.unpolled, BLOCK * pattern_work(topology)
+    ):
+        block.count = min(<index>BLOCK, end - start)
+        load_block(&sweep.data.inputs, sweep.order, start, block.count, block.values)
+        if sweep.checks_inputs and not all_finite(
+            block.values, topology.layers[0].units, vectors_for(block.count)
+        ):
+            sweep.met_bad_input = True
+            break
+        forward_block(topology, sweep.parameters, &block, crew)
+        if sweep.predictions:
+            activate_outputs(topology, &block)
+            write_predictions(sweep.model, values_of(&block, topology.output), BLOCK, block.count,
+                              sweep.predictions, start, sweep.predicts_doubles)
+        else:
+            load_targets(sweep.data, sweep.order, start, &block)
+            tally_block(sweep, &block, &errors)
+        if gradient:
+            backward_block(topology, sweep.parameters, &block, crew, False)
+            gradient_of_block(topology, &block, workspace.dotted, gradient,
+                              start == first, start + block.count == end, crew)
+        start += block.count
+    workspace.blocks[thread].unpolled = block.unpolled
+    sweep.shard_errors[shard] = errors
+
+
+cdef Errors run_sweep(Sweep* sweep, Workspace* workspace) noexcept nogil:
+    cdef const Topology* topology = sweep.model.topology
+    cdef Errors[MAX_SHARDS] errors
+    cdef const real* part
+    cdef real* total
+    cdef index shard, v
+    sweep.workspace, sweep.shard_errors = workspace, errors
+    sweep.shards = count_shards(topology, sweep.count)
+    share(workspace.crew, sweep_shard, sweep, sweep.shards)
+    total = sweep.gradient
+    for shard in range(1, sweep.shards):
+        merge_errors(&errors[0], errors[shard])
+        if total:
+            part = workspace.shard_gradients + (shard - 1) * parameter_stride(topology)
+            for v in range(vectors_for(topology.parameter_count)):
+                store(total + v * LANES, add(load(total + v * LANES), load(part + v * LANES)))
+    return errors[0]
+
+
+cdef inline double mean_square(const Model* model, Errors errors) noexcept nogil:
+    """In units of the model's error_unit."""
+    return errors.squared / (errors.weight * model.topology.output.units)
+
+
+cdef inline double root_mean_square(const Model* model, Errors errors) noexcept nogil:
+    return sqrt(mean_square(model, errors)) * model.error_unit

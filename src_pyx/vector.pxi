@@ -1,0 +1,189 @@
+# The vector type, and the lane shuffles that every loop shares.
+
+cdef extern from "simd.h" nogil:
+    # Declared as double so that Cython never narrows a literal. The header has the true type.
+    ctypedef double real
+    ctypedef struct vector:
+        pass
+    ctypedef struct wide:
+        pass
+    enum:
+        LANES
+        REAL_BYTES
+        REGISTERS
+        MANTISSA_BITS
+        HAS_MASKS
+    vector load "vector_load"(const real* source)
+    void store "vector_store"(real* target, vector a)
+    vector load_masked "vector_load_masked"(const real* source, index count)
+    void store_masked "vector_store_masked"(real* target, vector a, index count)
+    vector splat "vector_splat"(real value)
+    vector add "vector_add"(vector a, vector b)
+    vector subtract "vector_subtract"(vector a, vector b)
+    vector multiply "vector_multiply"(vector a, vector b)
+    vector divide "vector_divide"(vector a, vector b)
+    vector multiply_add "vector_multiply_add"(vector a, vector b, vector c)
+    vector root "vector_root"(vector a)
+    vector maximum "vector_maximum"(vector a, vector b)
+    vector minimum "vector_minimum"(vector a, vector b)
+    vector absolute "vector_absolute"(vector a)
+    vector if_less "vector_if_less"(vector a, vector b, vector yes, vector no)
+    vector shift_up "vector_shift_up"(vector a)
+    vector shift_down "vector_shift_down"(vector a)
+    vector bitwise_or "vector_or"(vector a, vector b)
+    vector zip_low "vector_zip_low"(vector a, vector b)
+    vector zip_high "vector_zip_high"(vector a, vector b)
+    vector vector_swap_32(vector a)
+    vector vector_swap_16(vector a)
+    vector vector_swap_8(vector a)
+    vector vector_swap_4(vector a)
+    vector narrow "vector_narrow"(wide low, wide high)
+    wide wide_load(const double* source)
+    wide wide_load_floats(const float* source)
+    wide wide_subtract(wide a, wide b)
+    wide wide_multiply(wide a, wide b)
+
+cdef enum:
+    # The most lanes of any build. Arrays that outlive a call are padded to it.
+    MAX_LANES = 16
+    # Patterns (or networks) that go through the layers together: four cache lines a unit.
+    BLOCK = 256 // REAL_BYTES
+
+cdef real[MAX_LANES] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]
+
+
+cdef inline index groups_of(index count, index size) noexcept nogil:
+    return <index>(<size_t>(count + size - 1) // <size_t>size)
+
+
+cdef inline index vectors_for(index count) noexcept nogil:
+    return groups_of(count, LANES)
+
+
+cdef inline index padded(index count) noexcept nogil:
+    return vectors_for(count) * LANES
+
+
+cdef inline vector zero() noexcept nogil:
+    return splat(0)
+
+
+cdef inline vector keep_first(vector a, index count, vector others) noexcept nogil:
+    return if_less(load(LANE_NUMBERS), splat(<real>count), a, others)
+
+
+cdef vector load_by_lane(const real* source, index count) noexcept nogil:
+    cdef real[LANES] cells
+    cdef index lane
+    for lane in range(<index>LANES):
+        cells[lane] = source[lane] if lane < count else 0
+    return load(cells)
+
+
+cdef void store_by_lane(real* target, vector a, index count) noexcept nogil:
+    cdef real[LANES] cells
+    cdef index lane
+    store(cells, a)
+    for lane in range(<index>LANES):
+        if lane < count:
+            target[lane] = cells[lane]
+
+
+cdef inline vector load_first(const real* source, index count) noexcept nogil:
+    """Load up to `count` values, and touch no memory past them."""
+    if count >= LANES:
+        return load(source)
+    return load_masked(source, count) if HAS_MASKS else load_by_lane(source, count)
+
+
+cdef inline void store_first(real* target, vector a, index count) noexcept nogil:
+    if count >= LANES:
+        store(target, a)
+    elif HAS_MASKS:
+        store_masked(target, a, count)
+    else:
+        store_by_lane(target, a, count)
+
+
+cdef inline real first_lane(vector a) noexcept nogil:
+    cdef real[LANES] cells
+    store(cells, a)
+    return cells[0]
+
+
+cdef inline vector swap_lanes(vector a, index distance) noexcept nogil:
+    if distance * REAL_BYTES == 32:
+        return vector_swap_32(a)
+    if distance * REAL_BYTES == 16:
+        return vector_swap_16(a)
+    if distance * REAL_BYTES == 8:
+        return vector_swap_8(a)
+    return vector_swap_4(a)
+
+
+cdef inline vector sum_lanes(vector a, index period) noexcept nogil:
+    """Give each lane the sum of all the lanes that lie a multiple of `period` from it."""
+    cdef index level
+    for level in range(4):
+        if period <= (8 >> level) < LANES:
+            a = add(a, swap_lanes(a, 8 >> level))
+    return a
+
+
+cdef inline vector largest_lane(vector a) noexcept nogil:
+    cdef index level
+    for level in range(4):
+        if (8 >> level) < LANES:
+            a = maximum(a, swap_lanes(a, 8 >> level))
+    return a
+
+
+cdef inline void fold_level(vector* parts, index half) noexcept nogil:
+    cdef index i
+    for i in range(half):
+        parts[i] = add(zip_low(parts[i], parts[i + half]), zip_high(parts[i], parts[i + half]))
+
+
+cdef inline vector fold(vector* parts, index count) noexcept nogil:
+    """Return the sum of parts[i] in lane i. `count` is a constant power of two, up to LANES."""
+    fold_level(parts, count // 2)
+    fold_level(parts, count // 4)
+    fold_level(parts, count // 8)
+    fold_level(parts, count // 16)
+    return sum_lanes(parts[0], count)
+
+
+cdef inline void zip_level(vector* rows) noexcept nogil:
+    cdef vector[LANES] before
+    cdef index i
+    for i in range(<index>LANES):
+        before[i] = rows[i]
+    for i in range(<index>LANES // 2):
+        rows[2 * i] = zip_low(before[i], before[i + LANES // 2])
+        rows[2 * i + 1] = zip_high(before[i], before[i + LANES // 2])
+
+
+cdef inline void transpose_up_to(
+    const real** sources, index offset, real* target, index count, index most
+) noexcept nogil:
+    # `most` is a constant, so the compiler drops the shuffles that feed no stored row.
+    cdef vector[LANES] rows
+    cdef index i
+    for i in range(<index>LANES):
+        rows[i] = load(sources[i] + offset)
+    for i in range(4):
+        if (1 << i) < LANES:
+            zip_level(rows)
+    for i in range(most):
+        if i < count:
+            store(target + i * BLOCK, rows[i])
+
+
+cdef void transpose(const real** sources, index offset, real* target, index count) noexcept nogil:
+    """Turn one vector from each of LANES sources into `count` rows of a block."""
+    if LANES > 4 and count <= 4:
+        transpose_up_to(sources, offset, target, count, 4)
+    elif LANES > 8 and count <= 8:
+        transpose_up_to(sources, offset, target, count, 8)
+    else:
+        transpose_up_to(sources, offset, target, count, LANES)
