@@ -59,7 +59,7 @@ cdef Errors minibatch_pass(
 ) noexcept nogil:
     cdef Sweep sweep = sweep_over(run.model, run.data, run.loss)
     cdef Errors group, errors = no_errors()
-    sweep.order, sweep.gradient = order, run.slopes
+    sweep.order, sweep.gradient, sweep.wants_loss = order, run.slopes, run.tracks_loss
     while sweep.start < run.data.count and not cancelled(workspace.crew):
         sweep.count = min(group_size(run), run.data.count - sweep.start)
         group = run_sweep(&sweep, workspace)
@@ -71,7 +71,7 @@ cdef Errors minibatch_pass(
 
 cdef void find_slopes(Run* run, Workspace* workspace) noexcept nogil:
     cdef Sweep sweep = sweep_over(run.model, run.data, run.loss)
-    sweep.gradient = run.slopes
+    sweep.gradient, sweep.wants_loss = run.slopes, run.tracks_loss
     prime(run, run.model.parameters, run_sweep(&sweep, workspace))
 
 

@@ -114,6 +114,22 @@ cdef class NativeRun:
         return sqrt(self.run.progress.latest) * self.run.model.error_unit
 
     @property
+    def latest_loss(self):
+        """The summed loss that the last iteration's passes saw, if `tracks_loss` is set."""
+        return self.run.progress.latest_loss
+
+    @property
+    def tracks_loss(self):
+        return self.run.tracks_loss
+
+    @tracks_loss.setter
+    def tracks_loss(self, bint tracks):
+        if tracks and self.run.schedule.online and self.run.loss == CROSS_ENTROPY:
+            raise ValueError("online updates do not work out the cross-entropy")
+        self.run.primed &= tracks == self.run.tracks_loss
+        self.run.tracks_loss = tracks
+
+    @property
     def seconds(self):
         return self.run.seconds
 
@@ -137,7 +153,7 @@ cdef class NativeRun:
     def lane_key(self):
         """None, or what trainers must share, besides a model's shape and data, to share lanes."""
         cdef const Schedule* schedule = &self.run.schedule
-        if not suits_lanes(&self.run):
+        if self.run.tracks_loss or not suits_lanes(&self.run):
             return None
         return (
             self.run.method, self.run.loss, group_size(&self.run), schedule.online,

@@ -54,6 +54,7 @@ cdef struct Progress:
     int64_t waited
     index recorded
     double latest  # the mean square error that the last iteration saw
+    double latest_loss
     double validation_square
     double validation_loss
 
@@ -75,6 +76,7 @@ cdef struct Run:
     const Model* model
     const Data* data
     Loss loss
+    bint tracks_loss  # even cross-entropy's, which costs a logarithm. Not for online updates
     Method method
     Constants constants
     Schedule schedule

@@ -130,7 +130,7 @@ cdef void conclude(Run* run, Errors seen, Workspace* workspace) noexcept nogil:
     """Count an iteration whose passes saw these errors, and decide whether the run stops."""
     cdef Progress* progress = &run.progress
     cdef Errors fresh
-    progress.latest = mean_square(run.model, seen)
+    progress.latest, progress.latest_loss = mean_square(run.model, seen), seen.loss
     if not progress.latest <= LARGEST_MEAN_SQUARE:
         run.stop = DIVERGED
         return

@@ -53,6 +53,7 @@ class NativeRun:
     memo: dict[str, Array] | None
     progress: dict[str, float]
     rate: float
+    tracks_loss: bool
     stop_reason: str | None
     @property
     def claim(self) -> Claim: ...
@@ -64,6 +65,8 @@ class NativeRun:
     def iterations(self) -> int: ...
     @property
     def latest_error(self) -> float: ...
+    @property
+    def latest_loss(self) -> float: ...
     @property
     def seconds(self) -> float: ...
     @property
