@@ -76,7 +76,7 @@ def _read_proben1(path: Path) -> Dataset:
     training = header["training_examples"]
     seen = training + header["validation_examples"]
     splits = Splits(slice(0, training), slice(training, seen), slice(seen, len(rows)))
-    return _from_targets(path, X, Y, header["bool_out"] > 0, splits)
+    return _from_targets(path, X, Y, splits)
 
 
 def _read_fann(path: Path) -> Dataset:
@@ -88,10 +88,12 @@ def _read_fann(path: Path) -> Dataset:
     X, Y = np.hsplit(np.concatenate(parts), [inputs])
     training = len(parts[0])
     splits = Splits(slice(0, training), slice(0, 0), slice(training, len(X)))
-    return _from_targets(path, X, Y, len(np.unique(Y)) == 2, splits if len(parts) > 1 else None)
+    return _from_targets(path, X, Y, splits if len(parts) > 1 else None)
 
 
-def _from_targets(path: Path, X: Array, Y: Array, classes: bool, splits: Splits | None) -> Dataset:
+def _from_targets(path: Path, X: Array, Y: Array, splits: Splits | None) -> Dataset:
+    # A header cannot be trusted for this: hearta1 calls its real target boolean.
+    classes = len(np.unique(Y)) == 2
     if Y.shape[1] == 1:
         y = _labels(Y[:, 0]) if classes else Y[:, 0]
     else:
