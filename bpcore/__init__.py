@@ -2,6 +2,7 @@
 
 from bpcore._config import __version__, show_config
 from bpcore._ensemble import Ensemble
+from bpcore._export.c_source import to_c
 from bpcore._export.onnx_graph import to_onnx
 from bpcore._loading import load, load_trainer
 from bpcore._many import train_many
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "load_trainer",
     "show_config",
+    "to_c",
     "to_onnx",
     "train_many",
 ]
