@@ -89,7 +89,7 @@ class _Graph:
             [helper.make_tensor_value_info("Y", element, output_shape)],
             self._constants,
         )
-        model = helper.make_model(
+        model: ModelProto = helper.make_model(
             graph,
             ir_version=_IR_VERSION,
             opset_imports=[helper.make_opsetid("", _OPSET)],
