@@ -1,0 +1,183 @@
+"""The default fit: it chooses the penalty, a scale for each input and the solver from the data.
+
+Short runs of Adam on cross-validation folds compare the candidates. The run that counts then gets
+every pattern, so small sets lose nothing to validation.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import RandomState
+
+from bpcore._arrays import Array
+from bpcore._scaling import frozen_scaling
+from bpcore.sklearn._data import Data, outputs
+from bpcore.sklearn._design import Design
+from bpcore.sklearn._settings import Settings
+from bpcore.sklearn._training import Record, Training
+
+# A penalty here is l2 times the number of patterns. That is a prior on the weights, so what suits
+# a fold or a subsample suits the whole set.
+_PENALTY_STEP = 3
+_PENALTY_RANGE = (0.01, 1000)
+_FIRST_PENALTY_FOR_CLASSES = 1.5
+_FIRST_PENALTY_FOR_VALUES = 9.0
+_UNSEARCHED_PENALTY = 0.01
+_LEAST_GAIN = 0.01  # the share of the validation error by which a candidate must win
+
+_FOLDS = 5
+_FEWEST_TO_SEARCH = 20
+_MOST_TO_SEARCH = 10_000
+_ENOUGH_TO_VALIDATE = 1000
+
+_TRIAL_ITERATIONS = 40
+_TRIAL_RATE = 0.02
+_FINAL_ITERATIONS = (100, 500)
+_FINAL_UPDATES = 8000
+_FINAL_RATE = 0.01
+_SMALL_NETWORK = 3000  # parameters
+_MOST_WORK_FOR_LBFGS = 200_000  # patterns times parameters
+_LEAST_RELEVANCE = 0.02
+
+
+def prepare(data: Data) -> Data:
+    """The penalties assume weights whose mean is 1."""
+    data = data.canonical()
+    return (
+        data if data.weights is None else data._replace(weights=data.weights / data.weights.mean())
+    )
+
+
+def starting_point(design: Design, data: Data, random: RandomState) -> Array:
+    """Initial parameters. Counts cannot be standardised, so their output starts at their mean."""
+    parameters = design.initial_parameters(random)
+    if design.output == "exp":
+        means = np.average(data.Y, axis=0, weights=data.weights)
+        parameters[-len(means) :] = np.log(np.maximum(means, 1e-6))
+    return parameters
+
+
+def final_settings(design: Design, patterns: int, penalty: float) -> Settings:
+    if patterns * design.topology.parameter_count <= _MOST_WORK_FOR_LBFGS:
+        return Settings(solver="lbfgs", l2=penalty / patterns, tol=1e-5)
+    # Only a weak penalty leaves detail that takes long to fit.
+    wanted = _FINAL_UPDATES * _batch_size(patterns) / patterns if penalty < 2 else 0
+    iterations = _effort(design) * np.clip(wanted, *_FINAL_ITERATIONS)
+    return _annealed_adam(patterns, penalty, _FINAL_RATE, round(iterations))
+
+
+def _annealed_adam(patterns: int, penalty: float, rate: float, iterations: int) -> Settings:
+    return Settings(
+        l2=penalty / patterns,
+        batch_size=_batch_size(patterns),
+        learning_rate="linear",
+        learning_rate_init=rate,
+        max_iter=iterations,
+        n_iter_no_change=math.inf,
+    )
+
+
+def _batch_size(patterns: int) -> int:
+    """Eight updates in an iteration for a small set, and about a hundred for a large one."""
+    return max(16, min(patterns // 8, 64), min(patterns // 128, 256))
+
+
+def _effort(design: Design) -> float:
+    """A larger network fits in fewer iterations, and each of them costs more."""
+    return min(max(math.sqrt(_SMALL_NETWORK / design.topology.parameter_count), 0.2), 1)
+
+
+def choose(
+    design: Design, data: Data, dtype: str, random: RandomState, max_iter: int | None
+) -> tuple[Design, float]:
+    """Return the design with its final input scales, and the penalty."""
+    if data.patterns < _FEWEST_TO_SEARCH:
+        return design, _UNSEARCHED_PENALTY
+    search = _Search(design, data, dtype, random, max_iter)
+    first = _FIRST_PENALTY_FOR_CLASSES if design.classifies else _FIRST_PENALTY_FOR_VALUES
+    plain = search.walk(search.trial([design] * len(search.folds), first))
+    if design.input_scaling is None:
+        return design, plain.penalty
+    # Each fold is rescaled by what it learned itself, so its validation patterns stay unseen.
+    focused = search.trial([_focus(design, usage) for usage in plain.usage], plain.penalty)
+    if not focused.beats(plain):
+        return design, plain.penalty
+    return _focus(design, np.mean(plain.usage, axis=0)), search.walk(focused).penalty
+
+
+def _focus(design: Design, usage: Array) -> Design:
+    """Shrink the inputs that a network made little use of, so that their weights cost more.
+
+    This is one round of automatic relevance determination (MacKay 1994).
+    """
+    assert design.input_scaling is not None
+    if not usage.any():
+        return design
+    mean, scale = design.input_scaling
+    relevance = np.maximum(np.sqrt(usage / usage.mean()), _LEAST_RELEVANCE)
+    return replace(design, input_scaling=frozen_scaling(mean, scale / relevance))
+
+
+class _Trial(NamedTuple):
+    designs: list[Design]  # one for each fold
+    penalty: float
+    errors: Array  # the weighted squared error of each validation pattern
+    usage: list[Array]  # for each fold, the summed squares of the weights that leave each input
+
+    def beats(self, other: "_Trial") -> bool:
+        """Whether it is better by more than chance: one standard error of the paired difference."""
+        gains = other.errors - self.errors
+        noise = gains.std() / math.sqrt(len(gains))
+        return bool(gains.mean() > max(noise, _LEAST_GAIN * other.errors.mean()))
+
+
+class _Search:
+    def __init__(
+        self, design: Design, data: Data, dtype: str, random: RandomState, max_iter: int | None
+    ) -> None:
+        rows = random.permutation(data.patterns)[:_MOST_TO_SEARCH]
+        count = min(_FOLDS, math.ceil(_FOLDS * _ENOUGH_TO_VALIDATE / len(rows)))
+        places = np.arange(len(rows)) % _FOLDS
+        self.folds = [
+            (data.take(rows[places != fold]), data.take(rows[places == fold]))
+            for fold in range(count)
+        ]
+        # Every candidate starts from the same weights, which takes that noise out of comparisons.
+        self._starts = [starting_point(design, data, random) for _ in self.folds]
+        iterations = round(_TRIAL_ITERATIONS * _effort(design))
+        self._iterations = min(iterations, max_iter or iterations)
+        self._dtype, self._random = dtype, random
+
+    def trial(self, designs: list[Design], penalty: float) -> _Trial:
+        errors, usage = [], []
+        for design, start, (data, held) in zip(designs, self._starts, self.folds, strict=True):
+            settings = _annealed_adam(data.patterns, penalty, _TRIAL_RATE, self._iterations)
+            training = Training(design, start, data, settings, self._dtype, self._random, Record())
+            training.run()
+            # Squared error serves classes too: a few confident mistakes would rule a log loss.
+            misses = outputs(training.network, held.X) / np.float64(design.unit) - held.Y
+            if design.target_scaling:
+                misses /= design.target_scaling.scale
+            errors.append((misses**2).sum(axis=1) * (1 if held.weights is None else held.weights))
+            links = training.network.weights.items()
+            leaving = np.hstack([matrix for (source, _), matrix in links if source == 0])
+            usage.append(np.square(leaving, dtype=np.float64).sum(axis=1))
+        return _Trial(designs, penalty, np.concatenate(errors), usage)
+
+    def walk(self, start: _Trial) -> _Trial:
+        """Step the penalty down and then up, for as long as the validation error falls."""
+        best, (lowest, highest) = start, _PENALTY_RANGE
+        for factor in (1 / _PENALTY_STEP, _PENALTY_STEP):
+            last = start
+            while lowest <= last.penalty * factor <= highest:
+                trial = self.trial(start.designs, last.penalty * factor)
+                if trial.beats(best):
+                    best = trial
+                if not trial.errors.mean() < (1 - _LEAST_GAIN / 3) * last.errors.mean():
+                    break
+                last = trial
+            if best is not start:
+                break
+        return best
