@@ -7,6 +7,8 @@ BPCORE_SANITIZE    if set, build with bounds checks, AddressSanitizer and UBSan
 """
 
 import os
+import platform
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -27,20 +29,22 @@ INSTRUCTION_FLAGS = {
 UNIX_FLAGS = ["-O3", "-g0", "-fno-wrapv", "-ffp-contract=off", "-fno-math-errno"]
 # The tiles keep their sums in registers only if inlining and unrolling are certain.
 UNIX_INLINING = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
-GCC_UNROLLING = "--param=max-completely-peeled-insns=2000"
+GCC_UNROLLING = ["--param=max-completely-peeled-insns=2000", "--param=max-peel-branches=200"]
 SANITIZER_FLAGS = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def instruction_sets() -> list[str]:
+    if sys.platform == "darwin":
+        # A universal Python would ask for two architectures, and no kernel suits both.
+        os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
     target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
-    if "x86_64" in target or "amd64" in target:
-        return ["avx512", "avx2", "sse2", "plain"]
-    if "arm64" in target or "aarch64" in target:
-        return ["neon", "plain"]
-    return ["plain"]
+    is_x86, is_arm = "x86_64" in target or "amd64" in target, "arm64" in target or "aarch64" in target
+    if sys.maxsize < 2**32 or is_x86 == is_arm:
+        return ["plain"]
+    return ["avx512", "avx2", "sse2", "plain"] if is_x86 else ["neon", "plain"]
 
 
-def translate(name: str) -> Extension:
+def translate(module: str) -> Extension:
     """Run Cython on one source, and return the extension that holds its C file."""
     directives = {
         "language_level": 3,
@@ -51,9 +55,8 @@ def translate(name: str) -> Extension:
         "binding": False,
         "auto_pickle": False,
     }
-    extension = Extension(
-        f"bpcore._kernels.{name}", [f"src_pyx/{name}.pyx"], include_dirs=["src_pyx"]
-    )
+    source = f"src_pyx/{module.rpartition('.')[2]}.pyx"
+    extension = Extension(module, [source], include_dirs=["src_pyx"])
     return cythonize([extension], build_dir=str(GENERATED), compiler_directives=directives)[0]
 
 
@@ -79,9 +82,9 @@ def variant(source: Path, instruction_set: str, precision: str) -> Extension:
 
 
 def extensions() -> list[Extension]:
-    source = Path(translate("kernels").sources[0])
+    source = Path(translate("bpcore._kernels.kernels").sources[0])
     only = os.environ.get("BPCORE_BUILD_ONLY")
-    return [translate("cpu")] + [
+    return [translate("bpcore._kernels.cpu"), translate("bpcore.capi")] + [
         variant(source, instruction_set, precision)
         for instruction_set in instruction_sets()
         for precision in PRECISIONS
@@ -106,7 +109,7 @@ class BuildKernels(build_ext):
             flags += UNIX_FLAGS + SANITIZER_FLAGS
             extension.extra_link_args = SANITIZER_FLAGS
         else:
-            flags += [*UNIX_FLAGS, UNIX_INLINING, GCC_UNROLLING]
+            flags += [*UNIX_FLAGS, UNIX_INLINING, *GCC_UNROLLING]
         extension.extra_compile_args = flags
         super().build_extension(extension)
 

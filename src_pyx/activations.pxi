@@ -9,6 +9,9 @@ cdef enum Activation:
     SOFTSIGN
     SOFTMAX
 
+cdef enum:
+    TOGETHER = REGISTERS // 8  # units that a block activates at once
+
 ACTIVATIONS = {
     "linear": LINEAR, "relu": RELU, "leaky_relu": LEAKY_RELU, "sigmoid": SIGMOID, "tanh": TANH,
     "softsign": SOFTSIGN, "softmax": SOFTMAX,
@@ -96,22 +99,38 @@ cdef inline void times_output_slope(
             store(signals + k * stride, times_slope(kind, value, signal))
 
 
+cdef inline void activate_together(
+    Activation kind, real* values, index rows, index vectors
+) noexcept nogil:
+    """Several vectors at once, so that the compiler can interleave their chains of latencies."""
+    cdef vector[8] results
+    cdef index row, v
+    for row in range(rows):
+        for v in range(vectors):
+            results[row * vectors + v] = activate(kind, load(values + row * BLOCK + v * LANES))
+    for row in range(rows):
+        for v in range(vectors):
+            store(values + row * BLOCK + v * LANES, results[row * vectors + v])
+
+
 cdef inline void activate_each(
     Activation kind, real* values, index units, index vectors
 ) noexcept nogil:
-    cdef index unit, v
-    cdef real* cell
-    for unit in range(units):
+    cdef index v, unit = 0
+    while unit + TOGETHER <= units:
+        for v in range(vectors // 2):
+            activate_together(kind, values + unit * BLOCK + 2 * v * LANES, TOGETHER, 2)
+        if vectors % 2:
+            activate_together(kind, values + unit * BLOCK + (vectors - 1) * LANES, TOGETHER, 1)
+        unit += TOGETHER
+    for unit in range(unit, units):
         for v in range(vectors):
-            cell = values + unit * BLOCK + v * LANES
-            store(cell, activate(kind, load(cell)))
+            activate_together(kind, values + unit * BLOCK + v * LANES, 1, 1)
 
 
 cdef void activate_block(Activation kind, real* values, index units, index vectors) noexcept nogil:
     """Activate the first `vectors` vectors of each of a block's rows, in place."""
     cdef index v
-    if vectors * LANES == BLOCK and kind != SOFTMAX:
-        units, vectors = 1, units * vectors
     if kind == SOFTMAX:
         for v in range(vectors):
             softmax(values + v * LANES, units, False)

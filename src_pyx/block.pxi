@@ -85,11 +85,10 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
     cdef Activation kind = LINEAR if layer == step.topology.output else layer.activation
     cdef index number, done, first = part_start(step, layer.units, task)
     cdef Product product = Product(
-        scalars=NULL, row_step=1, depth_step=layer.units, vectors=NULL,
-        result=values_of(step.block, layer) + first * BLOCK, result_stride=BLOCK,
-        rows=part_start(step, layer.units, task + 1) - first, depth=0,
-        columns=padded(step.block.count), accumulates=False,
-        biases=step.parameters + layer.biases + first, rectifies=False, slope=LINEAR, values=NULL,
+        scalars=NULL, vectors=NULL, result=values_of(step.block, layer) + first * BLOCK,
+        step=layer.units, rows=part_start(step, layer.units, task + 1) - first, depth=0,
+        columns=step.block.count, accumulates=False, extras=step.parameters + layer.biases + first,
+        activation=LINEAR,
     )
     for number in range(layer.first_link, layer.end_link):
         link, done = &step.topology.links[number], 0
@@ -98,9 +97,10 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
             product.vectors = values_of(step.block, link.source) + done * BLOCK
             product.depth = min(<index>FORWARD_DEPTH, link.source.units - done)
             done += product.depth
-            product.rectifies = kind == RELU and link.adjacent and done == link.source.units
-            multiply_matrices(&product)
-            product.biases, product.accumulates = NULL, True
+            if link.adjacent and done == link.source.units:
+                product.activation = kind
+            multiply_forward(&product)
+            product.extras, product.accumulates = NULL, True
     if kind != RELU:
         activate_block(kind, product.result, product.rows, vectors_for(step.block.count))
 
@@ -133,9 +133,9 @@ cdef inline void score_block(
     if wants_loss and loss == CROSS_ENTROPY:
         for v in range(vectors_for(block.count)):
             at, tally = v * LANES, &tallies[v * stride]
-            tally.loss = multiply_add(
+            tally.entropy = multiply_add(
                 cross_entropy(output.activation, values + at, block.targets + at, output.units),
-                load(block.weights + at), tally.loss,
+                load(block.weights + at), tally.entropy,
             )
     activate_outputs(model.topology, block)
     for v in range(vectors_for(block.count)):
@@ -151,15 +151,15 @@ cdef void backward_link(void* job, index task, index _thread) noexcept nogil:
     cdef const Link* link = step.link
     cdef index units = link.target.units, first = part_start(step, link.source.units, task)
     cdef Product product = Product(
-        scalars=step.parameters + link.weights + first * units, row_step=units, depth_step=1,
+        scalars=step.parameters + link.weights + first * units,
         vectors=deltas_of(step.block, link.target),
-        result=deltas_of(step.block, link.source) + first * BLOCK, result_stride=BLOCK,
+        result=deltas_of(step.block, link.source) + first * BLOCK, step=units,
         rows=part_start(step, link.source.units, task + 1) - first, depth=units,
-        columns=padded(step.block.count), accumulates=not link.topmost, biases=NULL,
-        rectifies=False, slope=link.source.activation if link.adjacent else LINEAR,
-        values=values_of(step.block, link.source) + first * BLOCK,
+        columns=step.block.count, accumulates=not link.topmost,
+        extras=values_of(step.block, link.source) + first * BLOCK,
+        activation=link.source.activation if link.adjacent else LINEAR,
     )
-    multiply_matrices(&product)
+    multiply_backward(&product)
 
 
 cdef void backward_block(
@@ -218,17 +218,16 @@ cdef void gradient_of_link(void* job, index task, index _thread) noexcept nogil:
     cdef const Link* link = step.link
     cdef index panel, units = link.target.units, first = part_start(step, link_rows(link), task)
     cdef Product product = Product(
-        scalars=values_of(step.block, link.source) + first * BLOCK, row_step=BLOCK, depth_step=1,
-        vectors=NULL, result=NULL, result_stride=units,
-        rows=part_start(step, link_rows(link), task + 1) - first, depth=step.block.count,
-        columns=0, accumulates=step.accumulates, biases=NULL, rectifies=False, slope=LINEAR,
-        values=NULL,
+        scalars=values_of(step.block, link.source) + first * BLOCK, vectors=NULL, result=NULL,
+        step=units, rows=part_start(step, link_rows(link), task + 1) - first,
+        depth=step.block.count, columns=0, accumulates=step.accumulates, extras=NULL,
+        activation=LINEAR,
     )
     for panel in range(groups_of(units, BLOCK)):
         product.vectors = step.block.turned + panel * BLOCK * BLOCK
         product.result = step.gradient + link.weights + first * units + panel * BLOCK
         product.columns = min(<index>BLOCK, units - panel * BLOCK)
-        multiply_matrices(&product)
+        multiply_gradient(&product)
 
 
 cdef void gradient_of_block(

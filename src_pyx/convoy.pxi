@@ -100,7 +100,7 @@ cdef void expect_quiet(Ferry* ferry, index lane) noexcept nogil:
 cdef void board(Ferry* ferry, index lane, Run* run) noexcept nogil:
     cdef Seat* seat = &ferry.seats[lane]
     cdef index field
-    seat.run, seat.returning, seat.boarded = run, NULL, monotonic()
+    seat.run, seat.returning, seat.boarded = run, NULL, perf_counter()
     # A full batch is judged by the pass after its update, so its first pass is no iteration.
     seat.unlogged = ferry.logged + full_batch(run)
     open_slice(run, &seat.snapshot)
@@ -152,7 +152,7 @@ cdef void disembark(Ferry* ferry, index lane) noexcept nogil:
     cdef Seat* seat = &ferry.seats[lane]
     exchange_lane(ferry, lane, False)
     close_slice(seat.run, &seat.snapshot, &ferry.workspace)
-    seat.run.seconds += monotonic() - seat.boarded
+    seat.run.seconds += perf_counter() - seat.boarded
     seat.run = NULL
     ferry.has_vacancy = True
 
@@ -236,7 +236,7 @@ cdef inline void load_own_patterns(Ferry* ferry, const Data* data, index positio
     cdef index lane
     for lane in range(block.count):
         rows[lane] = ferry.seats[lane].order[position]
-    load_block(&data.inputs, rows, 0, block.count, block.values)
+    load_block(&data.inputs, rows, 0, block.count, next_inputs(&ferry.lanes))
     load_targets(data, rows, 0, block)
 
 
@@ -251,7 +251,10 @@ cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
     cdef const Data* data = example.data
     cdef Move move = online_move(example) if example.schedule.online else GATHER
     cdef index v, position, gathered = 0, work = 4 * BLOCK * pattern_work(example.model.topology)
-    cdef bint shuffled = shuffles(example)
+    cdef index size = group_size(example)
+    cdef vector* weights = ferry.group_weights
+    cdef bint closes, shuffled = shuffles(example)
+    cdef Move waiting = STILL
     use_lanes(lanes, ferry.occupied)
     if shuffled:
         shuffle_seats(ferry)
@@ -262,16 +265,17 @@ cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
             load_own_patterns(ferry, data, position)
         else:
             load_shared_pattern(lanes, data, row_number(data.rows, position))
-        forward_lanes(lanes, False)
-        backward_lanes(lanes, move)
-        if move != GATHER:
-            continue
-        for v in range(lanes.block.count // LANES):
-            ferry.group_weights[v] = add(ferry.group_weights[v], load(lanes.block.weights + v * LANES))
+        forward_lanes(lanes, waiting, False)
         gathered += 1
-        if not full_batch(example) and (gathered == group_size(example) or position + 1 == data.count):
-            update_ferry(ferry, example.method)
-            gathered = 0
+        closes = position + 1 == data.count or (move == GATHER and gathered == size)
+        backward_lanes(lanes, move, not closes)
+        waiting = STILL if closes else move
+        if move == GATHER:
+            for v in range(lanes.block.count // LANES):
+                weights[v] = add(weights[v], load(lanes.block.weights + v * LANES))
+            if closes and not full_batch(example):
+                update_ferry(ferry, example.method)
+                gathered = 0
     return True
 
 
@@ -286,7 +290,7 @@ cdef void sail(Ferry* ferry, const Run* example) noexcept nogil:
         passes, unclocked = passes + 1, unclocked + work
         if (unclocked >= WORK_BETWEEN_CLOCKS or example.goals.validation) and passes > 1:
             unclocked = 0
-            if monotonic() >= ferry.queue.deadline:
+            if perf_counter() >= ferry.queue.deadline:
                 break
         if full_batch(example):
             update_ferry(ferry, example.method)

@@ -45,7 +45,11 @@ static inline void cpu_set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0"
 #include <intrin.h>
 __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define cpu_yield SwitchToThread
+#if defined(_M_ARM64)
+#define cpu_atomic_read(p) ((int64_t)__ldar64((unsigned __int64 volatile *)(p)))
+#else
 #define cpu_atomic_read(p) (*(volatile int64_t *)(p))
+#endif
 #define cpu_atomic_add(p, amount) _InterlockedExchangeAdd64(p, amount)
 #define cpu_atomic_replace(p, old, value) (_InterlockedCompareExchange64(p, value, old) == (old))
 #else

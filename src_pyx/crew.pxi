@@ -61,7 +61,7 @@ cdef inline void leave_kernels(Crew* crew) noexcept nogil:
 
 
 cdef void check_signals(Crew* crew) noexcept nogil:
-    cdef double now = monotonic()
+    cdef double now = perf_counter()
     if crew.next_signal_check and now >= crew.next_signal_check and not cancelled(crew):
         leave_kernels(crew)
         with gil:
@@ -134,7 +134,11 @@ cdef int raise_pending() except -1:
 
 @cython.final
 cdef class Team:
-    """Owns a Crew, which a late helper may look at after the call is over."""
+    """Owns a Crew, which a late helper may look at after the call is over.
+
+    A team that does not watch signals has no helpers. Calls on several worker threads may share it,
+    so that one `cancel` ends them all.
+    """
 
     cdef Crew crew
 
@@ -143,7 +147,7 @@ cdef class Team:
         self.crew.watches_signals = watches_signals
 
     def cancel(self):
-        """Make every call that uses this team unwind. For teams that do not watch signals."""
+        """Make every call that uses this team unwind and raise InterruptedError."""
         cpu_atomic_add(&self.crew.cancelled, 1)
 
     def serve(self, index thread):
@@ -159,7 +163,7 @@ cdef class Team:
 
     cdef int muster(self, index threads, index useful, double work) except -1:
         """Call in helpers if `work` pays for waking them. Zero threads means the default."""
-        if threads == 1 or useful < 2 or work < WORK_FOR_HELPERS:
+        if not self.crew.watches_signals or threads == 1 or useful < 2 or work < WORK_FOR_HELPERS:
             return 0
         self.crew.threads = min(useful, threads or _threads.default_threads())
         try:
@@ -172,8 +176,10 @@ cdef class Team:
     cdef int dismiss(self, bint exhausted) except -1:
         """End the call: let the helpers go, and raise whatever went wrong in it."""
         cpu_atomic_add(&self.crew.dismissed, 1)
-        if self.crew.watches_signals and cancelled(&self.crew):
-            raise_pending()
+        if cancelled(&self.crew):
+            if self.crew.watches_signals:
+                raise_pending()
+            raise InterruptedError("the call was cancelled")
         if exhausted:
             raise MemoryError("there is no memory left for the kernels' scratch space")
         return 0

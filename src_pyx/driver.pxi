@@ -47,6 +47,8 @@ cdef Errors iterate(Run* run, Session* session) noexcept nogil:
     if full_batch(run):
         return batch_pass(&session.updates, run, workspace)
     order = visiting_order(run, run.progress.iterations, session.order, workspace.crew, 0)
+    if run.schedule.online and session.plan.shallow:
+        return shallow_pass(&session.plan, run, order, workspace)
     if run.schedule.online:
         return online_pass(&session.plan, run, run.data, order, workspace)
     return minibatch_pass(&session.updates, run, order, workspace)
@@ -74,7 +76,7 @@ cdef bint run_slice(Run* run, Session* session, int64_t last, double deadline) n
             break
         unclocked += work
         if unclocked >= WORK_BETWEEN_CLOCKS or run.goals.validation:
-            unclocked, late = 0, monotonic() >= deadline
+            unclocked, late = 0, perf_counter() >= deadline
     if run.schedule.online:
         exchange_state(&session.plan, run, False)
     close_slice(run, &session.snapshot, workspace)
@@ -88,7 +90,7 @@ cdef bint drive(Run* run, Crew* crew, int64_t iterations, double seconds) noexce
     """
     cdef Session session
     cdef int64_t last = run.progress.iterations + iterations
-    cdef double deadline = monotonic() + seconds if iterations > 1 else INFINITY
+    cdef double deadline = perf_counter() + seconds if iterations > 1 else INFINITY
     cdef bint late = False
     open_session(&session, run, crew)
     if not session.workspace.arena.exhausted:

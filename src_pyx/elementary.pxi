@@ -14,73 +14,69 @@ cdef inline vector line(vector x, double constant, double gradient) noexcept nog
 
 
 cdef struct Exponential:
-    # exp(x) = power * (1 + rest + square * tail)
+    # power * (even + odd) / (even - odd). The quotient is a Pade approximant. The sigmoid and tanh
+    # divide anyway, so for them it halves a polynomial's work.
     vector power
-    vector rest
-    vector square
-    vector tail
+    vector even
+    vector odd
 
 
-cdef inline vector exponential_tail(vector rest, vector square) noexcept nogil:
-    """A Chebyshev fit to (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, paired to cut latency."""
-    cdef vector tail
-    if REAL_BYTES == 4:
-        tail = multiply_add(
-            square, splat(0.0013926250831497611),
-            line(rest, 0.04166655421298415, 0.008363232883682618),
-        )
-        return multiply_add(square, tail, line(rest, 0.5, 0.16666576666119928))
-    tail = line(rest, 2.7620201591031547e-07, 2.5100472505694996e-08)
-    tail = multiply_add(square, tail, line(rest, 2.4801521057868204e-05, 2.7557268276905696e-06))
-    tail = multiply_add(square, tail, line(rest, 0.0013888888917367081, 0.00019841269863171557))
-    tail = multiply_add(square, tail, line(rest, 0.041666666666623824, 0.008333333333330039))
-    return multiply_add(square, tail, line(rest, 0.5000000000000001, 0.16666666666666669))
-
-
-cdef inline Exponential split_exponential(vector x) noexcept nogil:
-    # Adding `shift` rounds x / ln(2) to a whole number, and leaves it in the low bits with the
-    # exponent's bias already added.
+cdef inline Exponential split_exponential(vector x, double factor, bint exact_far_out) noexcept nogil:
+    """exp(factor * x), for a constant factor that is a power of two or its negative."""
+    # Adding `shift` rounds factor * x / ln(2) to a whole number, and leaves that in the low bits
+    # with the exponent's bias already added.
     cdef vector shift = by_precision(12582912.0 + 127, 6755399441055744.0 + 1023)
-    cdef vector shifted = multiply_add(x, splat(1.4426950408889634), shift)
-    cdef vector whole = subtract(shifted, shift)
+    cdef vector shifted = multiply_add(x, splat(factor * 1.4426950408889634), shift)
+    cdef vector whole = subtract(shifted, shift), rest, square
+    cdef double scale = 1 / (factor * factor)
     cdef Exponential parts
-    # ln(2) in two pieces. The first is short, so its product is exact even without FMA.
-    parts.rest = multiply_add(whole, by_precision(-0.693359375, -0.6931471803691238), x)
-    parts.rest = multiply_add(
-        whole, by_precision(2.1219444005469057e-4, -1.9082149292705877e-10), parts.rest
-    )
-    parts.power = shift_up(shifted)
-    parts.square = multiply(parts.rest, parts.rest)
-    parts.tail = exponential_tail(parts.rest, parts.square)
+    if exact_far_out:
+        # ln(2) in two pieces. The first is short, so its product is exact even without FMA.
+        rest = multiply_add(
+            whole, by_precision(-0.693359375 / factor, -0.6931471803691238 / factor), x
+        )
+        rest = multiply_add(
+            whole, by_precision(2.1219444005469e-4 / factor, -1.9082149292705877e-10 / factor), rest
+        )
+    else:
+        rest = multiply_add(whole, splat(-0.6931471805599453 / factor), x)
+    parts.power, square = shift_up(shifted), multiply(rest, rest)
+    if REAL_BYTES == 4:
+        parts.even = add(square, splat(10 * scale))
+        parts.odd = multiply(rest, line(square, 5 / factor, factor / 12))
+    else:
+        parts.even = multiply_add(add(square, splat(840 * scale)), square, splat(75600 * scale**2))
+        parts.even = multiply_add(parts.even, square, splat(665280 * scale**3))
+        parts.odd = line(square, 10080 * scale / factor, 42 / factor)
+        parts.odd = multiply(rest, multiply_add(parts.odd, square, splat(332640 * scale**2 / factor)))
     return parts
 
 
-cdef inline vector exponential_plus(vector x, vector addend) noexcept nogil:
+cdef inline vector exponential(vector x) noexcept nogil:
     # At the two bounds `power` becomes exactly zero and infinity.
     cdef Exponential parts = split_exponential(
-        clamp(x, by_precision(-88, -709), by_precision(89, 710))
+        clamp(x, by_precision(-88, -709), by_precision(89, 710)), 1, True
     )
-    cdef vector mantissa = multiply_add(parts.square, parts.tail, add(parts.rest, splat(1)))
-    return multiply_add(parts.power, mantissa, addend)
-
-
-cdef inline vector exponential(vector x) noexcept nogil:
-    return exponential_plus(x, zero())
+    cdef vector growth = divide(add(parts.odd, parts.odd), subtract(parts.even, parts.odd))
+    return multiply(parts.power, add(growth, splat(1)))
 
 
 cdef inline vector sigmoid(vector x) noexcept nogil:
-    return divide(splat(1), exponential_plus(subtract(zero(), x), splat(1)))
+    cdef Exponential parts = split_exponential(
+        clamp(x, by_precision(-89, -710), by_precision(88, 709)), -1, True
+    )
+    cdef vector below = subtract(parts.even, parts.odd)
+    return divide(below, multiply_add(parts.power, add(parts.even, parts.odd), below))
 
 
 cdef inline vector hyperbolic_tangent(vector x) noexcept nogil:
-    # Through exp(2x) - 1, which keeps its relative accuracy near zero.
-    cdef Exponential parts = split_exponential(clamp(add(x, x), splat(-40), splat(40)))
-    cdef vector grown = multiply_add(
-        parts.power,
-        multiply_add(parts.square, parts.tail, parts.rest),
-        subtract(parts.power, splat(1)),
+    # (exp(2x) - 1) / (exp(2x) + 1), arranged to keep its accuracy near zero and to stay within +-1.
+    cdef Exponential parts = split_exponential(clamp(x, splat(-20), splat(20)), 2, False)
+    cdef vector above = add(parts.even, parts.odd), gap = add(parts.odd, parts.odd)
+    return divide(
+        multiply_add(subtract(parts.power, splat(1)), above, gap),
+        multiply_add(parts.power, above, subtract(above, gap)),
     )
-    return divide(grown, add(grown, splat(2)))
 
 
 cdef inline vector log_one_plus(vector x) noexcept nogil:

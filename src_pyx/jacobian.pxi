@@ -98,10 +98,9 @@ cdef void jacobian_part(void* context, index task, index thread) noexcept nogil:
         done += block.count
 
 
-cdef int run_jacobian(JacobianJob* job, index threads) except -1:
+cdef int run_jacobian(JacobianJob* job, Team team, index threads) except -1:
     cdef const Topology* topology = job.model.topology
     cdef Workspace workspace
-    cdef Team team = Team()
     team.muster(threads, groups_of(job.count, BLOCK),
                 2.0 * job.count * topology.output.units * pattern_work(topology))
     job.workspace, job.tasks = &workspace, team.crew.threads

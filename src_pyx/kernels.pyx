@@ -7,11 +7,14 @@ docs/architecture.md explains how they fit together.
 cimport cython
 cimport numpy as cnp
 from cpython.pythread cimport PyThread_get_thread_ident
-from cpython.time cimport monotonic
+from cpython.time cimport perf_counter
 from libc.math cimport INFINITY, NAN, log, pow, sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcmp, memcpy, memset
+
+from bpcore.capi cimport CONVERGED, NO_MEMORY, NOT_FINITE, OK, Status
+from bpcore.capi cimport DIVERGED as STATUS_DIVERGED
 
 import numpy
 
@@ -46,6 +49,7 @@ include "lanes.pxi"
 
 # Iterations, and the loops that run them.
 include "online.pxi"
+include "shallow.pxi"
 include "batch.pxi"
 include "search.pxi"
 include "stopping.pxi"
@@ -57,5 +61,9 @@ include "native_model.pxi"
 include "native_run.pxi"
 include "survey.pxi"
 include "curvature.pxi"
+
+# What bpcore.capi sees.
+include "entry_table.pxi"
+include "entry_points.pxi"
 
 DTYPE = numpy.dtype(f"f{REAL_BYTES}")

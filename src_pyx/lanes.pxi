@@ -21,6 +21,10 @@ cdef struct Lanes:
     real* slopes
     real* first
     real* second
+    # Two sets of input rows take turns, so that the first layer's update can wait for the next
+    # pattern's forward pass. One is the block's own.
+    real* inputs
+    real* last_inputs
 
 
 cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run, index arrays) noexcept nogil:
@@ -33,6 +37,8 @@ cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run, index arrays) n
     lanes.weights = take_zeros(arena, arrays * size)
     if arena.exhausted:
         return
+    lanes.inputs, lanes.last_inputs = lanes.block.values, lanes.block.deltas
+    lanes.first = lanes.second = lanes.slopes = lanes.weights
     if arrays > 1:
         lanes.first, lanes.second = lanes.weights + size, lanes.weights + 2 * size
         lanes.slopes = lanes.weights + 3 * size
@@ -49,147 +55,223 @@ cdef inline void use_lanes(Lanes* lanes, index count) noexcept nogil:
         lanes.tallies[v] = empty_tally()
 
 
-cdef inline void broadcast_row(
-    Lanes* lanes, const Table* table, index row, real* target
-) noexcept nogil:
-    cdef const char* cells = row_address(table, row)
-    cdef index column, v, vectors = lanes.block.count // LANES
+cdef inline void broadcast_row(const Table* source, index row, real* target) noexcept nogil:
+    cdef Table table = source[0]  # a copy, which no store can alias
+    cdef const char* cells = row_address(&table, row)
+    cdef index column, v
     cdef vector value
     for column in range(table.classes or table.columns):
-        value = splat(read_cell(table, cells, 0 if table.classes else column))
         if table.classes:
-            value = is_label(value, splat(<real>column))
-        for v in range(vectors):
+            value = is_label(splat(read_cell(&table, cells, 0)), splat(<real>column))
+        elif needs_no_conversion(&table):
+            value = splat((<const real*>(cells + column * table.column_stride))[0])
+        else:
+            value = splat(read_cell(&table, cells, column))
+        for v in range(<index>LANE_VECTORS):
             store(target + column * BLOCK + v * LANES, value)
 
 
+cdef inline real* next_inputs(Lanes* lanes) noexcept nogil:
+    lanes.inputs, lanes.last_inputs = lanes.last_inputs, lanes.inputs
+    return lanes.inputs
+
+
 cdef inline void load_shared_pattern(Lanes* lanes, const Data* data, index row) noexcept nogil:
-    broadcast_row(lanes, &data.inputs, row, lanes.block.values)
-    broadcast_row(lanes, &data.targets, row, lanes.block.targets)
+    broadcast_row(&data.inputs, row, next_inputs(lanes))
+    broadcast_row(&data.targets, row, lanes.block.targets)
     if data.weights.cells:
-        broadcast_row(lanes, &data.weights, row, lanes.block.weights)
+        broadcast_row(&data.weights, row, lanes.block.weights)
+
+
+cdef inline real* source_values(const Lanes* lanes, const Link* link) noexcept nogil:
+    return values_of(&lanes.block, link.source) if link.hidden else lanes.inputs
+
+
+cdef struct Abreast:
+    # What a loop needs of a few vectors of networks, copied to where no store can alias it.
+    vector[ABREAST] rates
+    vector[ABREAST] decays  # times the rate
+    vector[ABREAST] momenta
+    bint nesterov
+    index kept  # the distance from a weight to its last step, or to its gathered slope
+
+
+cdef inline void line_up(
+    Abreast* abreast, const Lanes* lanes, index lane, Move move, index vectors
+) noexcept nogil:
+    cdef const Rates* rates = &lanes.rates[lane // LANES]
+    cdef index v
+    abreast.nesterov = lanes.schedule.nesterov
+    abreast.kept = (lanes.slopes if move == GATHER else lanes.first) - lanes.weights
+    for v in range(vectors):
+        abreast.rates[v], abreast.momenta[v] = rates[v].rate, rates[v].momentum
+        abreast.decays[v] = multiply(rates[v].decay, rates[v].rate)
+
+
+cdef inline vector at_rate(const Abreast* abreast, Move move, index v, vector a) noexcept nogil:
+    return a if move == GATHER else multiply(a, abreast.rates[v])
+
+
+cdef inline vector move_lanes(
+    const Abreast* abreast, Move move, index v, real* cell, vector a, vector b, bint is_bias
+) noexcept nogil:
+    """Apply a * b, a slope that has been through `at_rate`, to a weight. Return the weight."""
+    cdef vector weight = load(cell)
+    if move == GATHER:
+        store(cell + abreast.kept, multiply_add(a, b, load(cell + abreast.kept)))
+    elif move != STILL:
+        weight = pushed(move, weight, a, b, zero() if is_bias else abreast.decays[v],
+                        cell + abreast.kept, abreast.momenta[v], abreast.nesterov)
+        store(cell, weight)
+    return weight
+
+
+cdef inline void store_activated(
+    Activation kind, real* target, const vector* nets, index vectors
+) noexcept nogil:
+    cdef index v
+    for v in range(vectors):
+        store(target + v * LANES, activate(kind, nets[v]))
 
 
 cdef inline void forward_abreast(
-    const Lanes* lanes, const Layer* layer, index lane, index vectors
+    const Lanes* lanes, const Link* link, index lane, Move move, index vectors
 ) noexcept nogil:
-    cdef const Link* links = lanes.model.topology.links
-    cdef vector[ABREAST] sums
-    cdef const real* weights
+    """`move` is the update that the pattern before has left waiting."""
+    cdef const Topology* topology = lanes.model.topology
+    cdef index unit, _i, v, units = link.target.units, sources = link.source.units
+    cdef bint opens = link == &topology.links[link.target.first_link]
+    cdef bint activates = link.adjacent and link.target != topology.output
+    cdef Activation kind = link.target.activation if activates else LINEAR
+    cdef real* first_weights = lanes.weights + link.weights * BLOCK + lane
+    cdef real* biases = lanes.weights + link.target.biases * BLOCK + lane
+    cdef real* nets = values_of(&lanes.block, link.target) + lane
+    cdef const real* deltas = deltas_of(&lanes.block, link.target) + lane
+    cdef const real* first_values = source_values(lanes, link) + lane
+    cdef index to_last = lanes.last_inputs - lanes.inputs, at
+    cdef real* weights
     cdef const real* values
-    cdef real* nets = values_of(&lanes.block, layer) + lane
-    cdef const real* biases = lanes.weights + layer.biases * BLOCK + lane
-    cdef index unit, number, _i, v, units = layer.units
+    cdef vector[ABREAST] sums
+    cdef vector[ABREAST] steps
+    cdef Abreast abreast
+    line_up(&abreast, lanes, lane, move, vectors)
     for unit in range(units):
         for v in range(vectors):
-            sums[v] = load(biases + unit * BLOCK + v * LANES)
-        for number in range(layer.first_link, layer.end_link):
-            weights = lanes.weights + (links[number].weights + unit) * BLOCK + lane
-            values = values_of(&lanes.block, links[number].source) + lane
-            for _i in range(links[number].source.units):
-                for v in range(vectors):
-                    sums[v] = multiply_add(
-                        load(weights + v * LANES), load(values + v * LANES), sums[v]
-                    )
-                weights, values = weights + units * BLOCK, values + BLOCK
-        for v in range(vectors):
-            store(nets + unit * BLOCK + v * LANES, sums[v])
+            at = unit * BLOCK + v * LANES
+            steps[v] = at_rate(&abreast, move, v, load(deltas + at))
+            sums[v] = move_lanes(&abreast, move, v, (biases if opens else nets) + at, splat(1),
+                                 steps[v], True)
+        weights, values = first_weights + unit * BLOCK, first_values
+        for _i in range(sources):
+            for v in range(vectors):
+                at = v * LANES
+                sums[v] = multiply_add(load(values + at), move_lanes(
+                    &abreast, move, v, weights + at, load(values + to_last + at), steps[v], False
+                ), sums[v])
+            weights, values = weights + units * BLOCK, values + BLOCK
+        if kind == SIGMOID:
+            store_activated(SIGMOID, nets + unit * BLOCK, sums, vectors)
+        elif kind == TANH:
+            store_activated(TANH, nets + unit * BLOCK, sums, vectors)
+        elif kind == LINEAR:
+            store_activated(LINEAR, nets + unit * BLOCK, sums, vectors)
+        else:
+            store_activated(kind, nets + unit * BLOCK, sums, vectors)
 
 
-cdef void forward_lanes(Lanes* lanes, bint wants_loss) noexcept nogil:
-    """Take the loaded patterns up to the output deltas."""
+cdef inline void forward_groups(const Lanes* lanes, const Link* link, Move move) noexcept nogil:
+    cdef index group
+    if lanes.block.count == LANES:
+        forward_abreast(lanes, link, 0, move, 1)
+    for group in range(lanes.block.count // (ABREAST * LANES)):
+        forward_abreast(lanes, link, group * ABREAST * LANES, move, ABREAST)
+
+
+cdef void forward_lanes(Lanes* lanes, Move waiting, bint wants_loss) noexcept nogil:
+    """Take the loaded patterns up to the output deltas, after the first link's waiting update."""
     cdef const Topology* topology = lanes.model.topology
-    cdef const Layer* layer
-    cdef index number, group, vectors = lanes.block.count // LANES
-    for number in range(1, topology.layer_count):
-        layer = &topology.layers[number]
-        if vectors == 1:
-            forward_abreast(lanes, layer, 0, 1)
-        for group in range(vectors // ABREAST):
-            forward_abreast(lanes, layer, group * ABREAST * LANES, ABREAST)
-        if layer != topology.output:
-            activate_block(layer.activation, values_of(&lanes.block, layer), layer.units, vectors)
+    cdef index number
+    if waiting == PLAIN:
+        forward_groups(lanes, topology.links, PLAIN)
+    elif waiting == FULL:
+        forward_groups(lanes, topology.links, FULL)
+    elif waiting == GATHER:
+        forward_groups(lanes, topology.links, GATHER)
+    for number in range(waiting != STILL, topology.link_count):
+        forward_groups(lanes, &topology.links[number], STILL)
     score_block(lanes.model, lanes.loss, &lanes.block, wants_loss, lanes.tallies, 1)
 
 
-cdef inline void move_unit_abreast(
-    const Lanes* lanes, const Link* link, index row, index lane, vector* sums, Move move,
-    bint hidden, index vectors,
-) noexcept nogil:
-    """Move the weights that leave one unit, and if it is hidden add up the deltas they carry."""
-    cdef const Rates* rates = &lanes.rates[lane // LANES]
-    cdef const real* deltas = deltas_of(&lanes.block, link.target) + lane
-    cdef const real* values = values_of(&lanes.block, link.source) + row * BLOCK + lane
-    cdef index _j, v, units = link.target.units
-    cdef index offset = (link.weights + row * units) * BLOCK + lane
-    cdef real* weights = lanes.weights + offset
-    cdef real* kept = (lanes.slopes if move == GATHER else lanes.first) + offset
-    cdef bint immediate = lanes.schedule.immediate, nesterov = lanes.schedule.nesterov
-    cdef vector[ABREAST] factors
-    cdef vector[ABREAST] decays
-    cdef vector before, after, delta
-    for v in range(vectors):
-        factors[v] = load(values + v * LANES)
-        if move != GATHER:
-            factors[v] = multiply(factors[v], rates[v].rate)
-        decays[v] = zero()
-        if move == FULL and row < link.source.units:
-            decays[v] = multiply(rates[v].decay, rates[v].rate)
-    for _j in range(units):
-        for v in range(vectors):
-            before = after = load(weights + v * LANES)
-            delta = load(deltas + v * LANES)
-            if move == GATHER:
-                store(kept + v * LANES, multiply_add(factors[v], delta, load(kept + v * LANES)))
-            else:
-                after = pushed(move, before, factors[v], delta, decays[v], kept + v * LANES,
-                               rates[v].momentum, nesterov)
-                store(weights + v * LANES, after)
-            if hidden:
-                sums[v] = multiply_add(after if immediate else before, delta, sums[v])
-        weights, kept, deltas = weights + BLOCK, kept + BLOCK, deltas + BLOCK
-
-
 cdef inline void backward_abreast(
-    const Lanes* lanes, const Link* link, index lane, Move move, index vectors
+    const Lanes* lanes, const Link* link, index lane, Move move, bint hidden, index vectors
 ) noexcept nogil:
+    """Move a link's weights and, if its source is hidden, send the deltas down through them."""
     cdef Activation slope = link.source.activation if link.adjacent else LINEAR
-    cdef real* deltas = deltas_of(&lanes.block, link.source) + lane
-    cdef const real* values = values_of(&lanes.block, link.source) + lane
+    cdef index _i, _j, v, at, units = link.target.units, sources = link.source.units
+    cdef bint immediate = lanes.schedule.immediate, topmost = link.topmost
+    cdef real* weights = lanes.weights + link.weights * BLOCK + lane
+    cdef real* results = deltas_of(&lanes.block, link.source) + lane
+    cdef const real* values = source_values(lanes, link) + lane
+    cdef const real* first_deltas = deltas_of(&lanes.block, link.target) + lane
+    cdef const real* deltas
     cdef vector[ABREAST] sums
-    cdef index row, v, at, hidden_rows = link.source.units if link.hidden else 0
-    for row in range(hidden_rows):
+    cdef vector[ABREAST] held
+    cdef vector[ABREAST] factors
+    cdef vector before, after, delta
+    cdef Abreast abreast
+    line_up(&abreast, lanes, lane, move, vectors)
+    for _i in range(sources):
         for v in range(vectors):
-            sums[v] = zero() if link.topmost else load(deltas + row * BLOCK + v * LANES)
-        move_unit_abreast(lanes, link, row, lane, sums, move, True, vectors)
+            held[v] = load(values + v * LANES)
+            factors[v] = at_rate(&abreast, move, v, held[v])
+            sums[v] = zero() if topmost or not hidden else load(results + v * LANES)
+        deltas = first_deltas
+        for _j in range(units):
+            for v in range(vectors):
+                at = v * LANES
+                before, delta = load(weights + at), load(deltas + at)
+                after = move_lanes(&abreast, move, v, weights + at, factors[v], delta, False)
+                sums[v] = multiply_add(after if immediate else before, delta, sums[v])
+            weights, deltas = weights + BLOCK, deltas + BLOCK
+        if hidden and slope == SIGMOID:
+            for v in range(vectors):
+                store(results + v * LANES, times_slope(SIGMOID, held[v], sums[v]))
+        elif hidden:
+            for v in range(vectors):
+                store(results + v * LANES, times_slope(slope, held[v], sums[v]))
+        values, results = values + BLOCK, results + BLOCK
+    for _j in range(units if link.adjacent else 0):
         for v in range(vectors):
-            at = row * BLOCK + v * LANES
-            store(deltas + at, times_slope(slope, load(values + at), sums[v]))
-    for row in range(hidden_rows, link_rows(link)):
-        move_unit_abreast(lanes, link, row, lane, sums, move, False, vectors)
+            at = _j * BLOCK + v * LANES
+            move_lanes(&abreast, move, v, weights + at, at_rate(&abreast, move, v, splat(1)),
+                       load(first_deltas + at), True)
 
 
-cdef inline void backward_links(const Lanes* lanes, Move move) noexcept nogil:
+cdef inline void backward_groups(const Lanes* lanes, const Link* link, Move move) noexcept nogil:
+    cdef index group
+    if lanes.block.count == LANES:
+        backward_abreast(lanes, link, 0, move, link.hidden, 1)
+    for group in range(lanes.block.count // (ABREAST * LANES)):
+        if link.hidden:
+            backward_abreast(lanes, link, group * ABREAST * LANES, move, True, ABREAST)
+        else:
+            backward_abreast(lanes, link, group * ABREAST * LANES, move, False, ABREAST)
+
+
+cdef void backward_lanes(Lanes* lanes, Move move, bint first_link_waits) noexcept nogil:
     cdef const Topology* topology = lanes.model.topology
-    cdef index number, group, vectors = lanes.block.count // LANES
-    for number in range(topology.link_count - 1, -1, -1):
-        if vectors == 1:
-            backward_abreast(lanes, &topology.links[number], 0, move, 1)
-        for group in range(vectors // ABREAST):
-            backward_abreast(lanes, &topology.links[number], group * ABREAST * LANES, move, ABREAST)
-
-
-cdef void backward_lanes(Lanes* lanes, Move move) noexcept nogil:
-    cdef index v
-    if move == PLAIN:
-        backward_links(lanes, PLAIN)
-    elif move == GATHER:
-        backward_links(lanes, GATHER)
-    else:
+    cdef index v, number
+    if move == FULL:
         for v in range(lanes.block.count // LANES):
             begin_update(&lanes.rates[v], BACKPROPAGATION, False,
                          load(lanes.block.weights + v * LANES))
-        backward_links(lanes, FULL)
+    for number in range(topology.link_count - 1, first_link_waits - 1, -1):
+        if move == PLAIN:
+            backward_groups(lanes, &topology.links[number], PLAIN)
+        elif move == FULL:
+            backward_groups(lanes, &topology.links[number], FULL)
+        else:
+            backward_groups(lanes, &topology.links[number], GATHER)
 
 
 cdef void update_lanes(Lanes* lanes, Method method, const vector* weights) noexcept nogil:

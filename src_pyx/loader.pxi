@@ -7,6 +7,7 @@ ctypedef fused cell:
 
 cdef enum:
     PREFETCH_BYTES = 512
+    PREFETCH_ROWS = 4
 
 
 cdef struct Table:
@@ -127,7 +128,7 @@ cdef inline vector is_label(vector labels, vector classes) noexcept nogil:
     return if_less(absolute(subtract(labels, classes)), splat(0.5), splat(1), zero())
 
 
-cdef inline void load_row(const Table* table, index number, real* target) noexcept nogil:
+cdef void load_row(const Table* table, index number, real* target) noexcept nogil:
     """Load one row, with zeros up to the end of its last vector."""
     cdef const char* row = row_address(table, number)
     cdef index v, last = vectors_for(table.columns) - 1
@@ -146,6 +147,14 @@ cdef inline void load_row(const Table* table, index number, real* target) noexce
         ))
 
 
+cdef inline const real* fetch_row(const Table* table, index number, real* spare) noexcept nogil:
+    """The user's own row if it needs no conversion. Only its first `columns` values may be read."""
+    if dense(table) and needs_no_conversion(table):
+        return <const real*>row_address(table, number)
+    load_row(table, number, spare)
+    return spare
+
+
 cdef inline void prefetch_row(const Table* table, index number) noexcept nogil:
     """Start on a row that a shuffle needs soon. The CPU follows a long one by itself."""
     cdef const char* row = row_address(table, number)
@@ -153,6 +162,18 @@ cdef inline void prefetch_row(const Table* table, index number) noexcept nogil:
     for part in range(size >> 6):
         cpu_prefetch(row + part * 64)
     cpu_prefetch(row + size - 1)
+
+
+cdef inline void prefetch_ahead(const Data* data, const uint32_t* order, index at) noexcept nogil:
+    if order and at + PREFETCH_ROWS < data.count:
+        prefetch_row(&data.inputs, order[at + PREFETCH_ROWS])
+        cpu_prefetch(row_address(&data.targets, order[at + PREFETCH_ROWS]))
+
+
+cdef inline vector sample_weight(const Data* data, index row) noexcept nogil:
+    if not data.weights.cells:
+        return splat(1)
+    return splat(read_cell(&data.weights, row_address(&data.weights, row), 0))
 
 
 cdef inline void load_column(

@@ -17,7 +17,8 @@ cdef struct Errors:
 
 cdef struct Tally:
     # Errors, lane by lane. They move on to float64 before rounding can build up.
-    vector loss
+    vector entropy
+    vector plain  # the squared errors, in scaled units
     vector squared
     vector worst
     vector weight
@@ -29,7 +30,7 @@ cdef inline Errors no_errors() noexcept nogil:
 
 
 cdef inline Tally empty_tally() noexcept nogil:
-    return Tally(zero(), zero(), zero(), zero(), zero())
+    return Tally(zero(), zero(), zero(), zero(), zero(), zero())
 
 
 cdef inline void merge_errors(Errors* total, Errors part) noexcept nogil:
@@ -44,10 +45,21 @@ cdef inline double total_of(vector a) noexcept nogil:
     return first_lane(sum_lanes(a, 1))
 
 
-cdef inline void settle(Errors* total, const Tally* tally) noexcept nogil:
+cdef inline vector tallied_loss(const Tally* tally, Loss loss) noexcept nogil:
+    return multiply(tally.plain, splat(0.5)) if loss == SQUARED else tally.entropy
+
+
+cdef inline void settle(Errors* total, const Tally* tally, Loss loss) noexcept nogil:
+    cdef vector[4] sums = [tallied_loss(tally, loss), tally.squared, tally.weight, tally.correct]
+    cdef real[4] totals
+    cdef index i
+    if LANES >= 4:
+        store_first(totals, fold(sums, 4), 4)
+    else:
+        for i in range(4):
+            totals[i] = total_of(sums[i])
     merge_errors(total, Errors(
-        total_of(tally.loss), total_of(tally.squared), first_lane(largest_lane(tally.worst)),
-        total_of(tally.weight), total_of(tally.correct),
+        totals[0], totals[1], first_lane(largest_lane(tally.worst)), totals[2], totals[3]
     ))
 
 
@@ -71,34 +83,45 @@ cdef inline vector cross_entropy(
     return loss
 
 
+cdef inline vector score_vector(
+    Activation slope, const real* scales, vector value, vector target, vector weight, Tally* tally,
+    bint in_row,
+) noexcept nogil:
+    """Tally a vector of outputs, and return its deltas. `scales` are its error scales, or NULL."""
+    cdef vector error = subtract(target, value), signal = multiply(error, weight)
+    cdef vector square = multiply(signal, error), scale
+    tally.plain = add(tally.plain, square)
+    if scales:
+        scale = load(scales) if in_row else splat(scales[0])
+        error, square = multiply(error, scale), multiply(square, multiply(scale, scale))
+    tally.squared = add(tally.squared, square)
+    tally.worst = maximum(tally.worst, absolute(error))
+    return times_slope(slope, value, signal)
+
+
+cdef inline Activation output_slope(const Model* model, Loss loss) noexcept nogil:
+    """The activation whose derivative the output deltas take. Cross-entropy's cancels it."""
+    return model.topology.output.activation if loss == SQUARED else LINEAR
+
+
 cdef inline void score(
     const Model* model, Loss loss, const real* values, const real* targets, real* deltas,
     vector weight, Tally* tally, bint in_row,
 ) noexcept nogil:
     """Tally a column's errors and write its deltas, -dE/dnet. Spare lanes of a row hold zero."""
-    cdef const Layer* output = model.topology.output
-    cdef index k, stride = column_stride(in_row)
-    cdef index count = vectors_for(output.units) if in_row else output.units
-    cdef Activation slope = output.activation if loss == SQUARED else LINEAR
-    cdef vector value, error, signal, scale, plain = zero(), squared = zero()
-    cdef vector worst = tally.worst
+    cdef index k, stride = column_stride(in_row), units = model.topology.output.units
+    cdef index count = vectors_for(units) if in_row else units
+    cdef const real* scales = model.error_scales
+    cdef Activation slope = output_slope(model, loss)
     for k in range(count):
-        value = load(values + k * stride)
-        error = subtract(load(targets + k * stride), value)
-        signal = multiply(error, weight)
-        store(deltas + k * stride, times_slope(slope, value, signal))
-        plain = multiply_add(signal, error, plain)
-        if model.error_scales:
-            scale = load(model.error_scales + k * LANES) if in_row else splat(model.error_scales[k])
-            error = multiply(error, scale)
-            squared = multiply_add(multiply(error, weight), error, squared)
-        worst = maximum(worst, absolute(error))
+        store(deltas + k * stride, score_vector(
+            slope, scales, load(values + k * stride), load(targets + k * stride), weight, tally,
+            in_row,
+        ))
+        if scales:
+            scales += <index>LANES if in_row else 1
     if slope == SOFTMAX:
         times_output_slope(SOFTMAX, values, deltas, count, in_row)
-    if loss == SQUARED:
-        tally.loss = multiply_add(plain, splat(0.5), tally.loss)
-    tally.squared = add(tally.squared, squared if model.error_scales else plain)
-    tally.worst = worst
 
 
 cdef inline vector in_user_units(const Model* model, vector value, index unit) noexcept nogil:

@@ -49,6 +49,7 @@ cdef struct Model:
     Scaling targets
     const real* error_scales  # the target scales over error_unit, or NULL
     double error_unit  # the largest target scale. Kept apart, since its square may not fit a real
+    const Model* successor  # the model that replaced this one when the network was scaled
 
 
 cdef inline index link_rows(const Link* link) noexcept nogil:

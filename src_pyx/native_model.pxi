@@ -1,10 +1,5 @@
 # What Python sees of a network and its patterns. The Python layer has checked the arguments.
 
-cdef enum:
-    STACK_SLOTS = 2048  # a single row is predicted on the stack if its units fit
-    STACK_VECTORS = STACK_SLOTS // LANES
-
-
 cdef Scaling scaling_of(const double[:, ::1] table) noexcept:
     if table is None:
         return unscaled()
@@ -32,9 +27,8 @@ cdef bint sweep_alone(Sweep* sweep, Crew* crew, Errors* errors) noexcept nogil:
     return not workspace.arena.exhausted
 
 
-cdef int sweep_from_python(Sweep* sweep, index threads, Errors* errors) except -1:
+cdef int sweep_from_python(Sweep* sweep, Team team, index threads, Errors* errors) except -1:
     cdef const Topology* topology = sweep.model.topology
-    cdef Team team = Team()
     cdef bint done
     team.muster(threads, useful_threads(topology, sweep.count),
                 (3.0 if sweep.gradient else 1.0) * sweep.count * pattern_work(topology))
@@ -55,6 +49,7 @@ cdef class NativeModel:
 
     cdef Model model
     cdef Layout layout
+    cdef NativeModel successor
     cdef real[::1] parameters
     cdef object scaling_tables
     cdef real[::1] error_scales
@@ -70,13 +65,18 @@ cdef class NativeModel:
         self.scaling_tables = scaling_table(inputs), scaling_table(targets)
         self.model = Model(
             &layout.topology, &parameters[0], scaling_of(self.scaling_tables[0]),
-            scaling_of(self.scaling_tables[1]), NULL, 1,
+            scaling_of(self.scaling_tables[1]), NULL, 1, NULL,
         )
         if targets is not None:
             self.model.error_unit = targets[1].max()
         if targets is not None and len(targets[1]) > 1:
             self.error_scales = (self.scaling_tables[1][1] / self.model.error_unit).astype(DTYPE)
             self.model.error_scales = &self.error_scales[0]
+
+    def hand_over_to(self, NativeModel successor not None):
+        """Send open capi handles on to a model that has the same parameters and a new scaling."""
+        if successor.model.parameters == self.model.parameters:
+            self.successor, self.model.successor = successor, &successor.model
 
     cdef cnp.ndarray empty_predictions(self, index rows, bint one_row):
         cdef cnp.npy_intp[2] shape = [rows, self.model.topology.output.units]
@@ -97,17 +97,13 @@ cdef class NativeModel:
         cdef cnp.ndarray outputs = self.empty_predictions(
             data.count, cnp.PyArray_NDIM(<cnp.ndarray>inputs) == 1
         )
-        cdef vector[STACK_VECTORS] values
         cdef void* predictions = cnp.PyArray_DATA(outputs)
-        if data.count == 1 and self.model.topology.slots <= STACK_SLOTS:
-            return outputs if predict_row(
-                &self.model, &data.inputs, <real*>values, predictions, self.predicts_doubles
-            ) else None
-        cdef Sweep sweep = sweep_over(&self.model, &data, SQUARED)
+        cdef bint doubles = self.predicts_doubles
+        if suits_row(&self.model, data.count):
+            return outputs if predict_row(&self.model, &data.inputs, predictions, doubles) else None
+        cdef Sweep sweep = prediction_sweep(&self.model, &data, predictions, doubles)
         cdef Errors unused
-        sweep.predictions, sweep.predicts_doubles = predictions, self.predicts_doubles
-        sweep.checks_inputs = True
-        sweep_from_python(&sweep, 0, &unused)
+        sweep_from_python(&sweep, Team(), 0, &unused)
         return None if sweep.met_bad_input else outputs
 
     def measure(self, Patterns patterns not None, loss, bint wants_accuracy, bint wants_gradient):
@@ -120,7 +116,7 @@ cdef class NativeModel:
             slopes = gradient = aligned_zeros(self.layout.stride)
             sweep.gradient = &slopes[0]
         sweep.wants_loss, sweep.wants_accuracy, sweep.checks_inputs = True, wants_accuracy, True
-        sweep_from_python(&sweep, 0, &errors)
+        sweep_from_python(&sweep, Team(), 0, &errors)
         if sweep.met_bad_input:
             return None
         if wants_gradient:
@@ -143,7 +139,7 @@ cdef class NativeModel:
             &self.model, self.model.parameters, &patterns.data, 0, patterns.data.count, NULL, 1,
             &view[0, 0, 0], 0, False,
         )
-        run_jacobian(&job, 0)
+        run_jacobian(&job, Team(), 0)
         return None if job.met_bad_input else result
 
 

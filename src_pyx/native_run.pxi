@@ -3,8 +3,6 @@
 cdef enum:
     HISTORY_POINTS = 10000
 
-cdef int64_t FOREVER = 1LL << 61
-
 
 @cython.final
 cdef class Claim:
@@ -44,6 +42,7 @@ cdef class NativeRun:
     cdef object points
     cdef readonly Claim claim
     cdef public index threads
+    cdef public Team team  # if not None, every call uses it
     # The state of a method that steps in Python. It changes together with the parameters.
     cdef public object memo
 
@@ -81,6 +80,9 @@ cdef class NativeRun:
 
     def set_patterns(self, Patterns patterns not None):
         self.patterns, self.run.data, self.run.primed = patterns, &patterns.data, False
+
+    cdef Team team_for_call(self):
+        return Team() if self.team is None else self.team
 
     cdef rows(self, index first, index count):
         cdef index stride = self.model.layout.stride
@@ -165,10 +167,9 @@ cdef class NativeRun:
               Patterns validation, int64_t patience, bint keeps_history):
         """Set the stop rules for a new call. A negative goal is no goal."""
         cdef index capacity = min(iterations, <int64_t>HISTORY_POINTS)
-        begin_call(&self.run, min(iterations, FOREVER))
+        begin_call(&self.run, iterations, tolerance, target_error)
         self.validation, self.points, self.history = validation, None, None
         self.run.seconds = 0
-        self.run.goals.tolerance, self.run.goals.target_error = tolerance, target_error
         if validation is not None:
             self.run.goals.validation, self.run.goals.patience = &validation.data, patience
         if keeps_history and capacity:
@@ -184,10 +185,10 @@ cdef class NativeRun:
         cdef bint done
         iterations = min(iterations, run.goals.last_iteration - before)
         if team is None:
-            team = Team()
-            if run.method != EXTERNAL and not run.schedule.online:
-                team.muster(self.threads, useful_threads(run.model.topology, group_size(run)),
-                            iterations * iteration_work(run))
+            team = self.team_for_call()
+        if run.method != EXTERNAL and not run.schedule.online:
+            team.muster(self.threads, useful_threads(run.model.topology, group_size(run)),
+                        iterations * iteration_work(run))
         self.claim.in_kernels = True
         with nogil:
             done = drive(run, &team.crew, iterations, seconds)
@@ -208,7 +209,7 @@ cdef class NativeRun:
         cdef tuple history = (
             run.goals.first_iteration, run.history.stride, points, run.model.error_unit
         )
-        begin_call(run, 0)
+        begin_call(run, 0, -1, -1)
         self.validation, self.points, self.history = None, None, None
         return history
 
@@ -217,7 +218,7 @@ cdef class NativeRun:
         cdef Errors errors = self.run.errors
         cdef Patterns _borrowed = self.patterns
         if not still_primed(&self.run):
-            sweep_from_python(&sweep, self.threads, &errors)
+            sweep_from_python(&sweep, self.team_for_call(), self.threads, &errors)
         return root_mean_square(self.run.model, errors)
 
     def attempt(self, const real[::1] parameters, bint wants_gradient):
@@ -229,7 +230,7 @@ cdef class NativeRun:
             raise ValueError("the parameters do not fit the layout")
         sweep.parameters, sweep.wants_loss = &parameters[0], True
         sweep.gradient = run.slopes if wants_gradient else NULL
-        sweep_from_python(&sweep, self.threads, &errors)
+        sweep_from_python(&sweep, self.team_for_call(), self.threads, &errors)
         prime(run, sweep.parameters, errors)
         if not wants_gradient:
             return errors.loss, None
@@ -251,13 +252,13 @@ cdef class NativeRun:
             self.run.model, self.run.model.parameters, self.run.data, start, count, NULL, 1,
             &result[0, 0], result.shape[1], False,
         )
-        run_jacobian(&job, self.threads)
+        run_jacobian(&job, self.team_for_call(), self.threads)
         return columns
 
     def trace(self, Patterns pattern not None):
         """Learn one pattern on scratch weights. Return each layer's values and deltas, and steps."""
         cdef const Topology* topology = self.run.model.topology
-        cdef Team team = Team()
+        cdef Team team = Team(watches_signals=False)
         cdef Workspace workspace
         cdef Plan plan
         flat_steps = self.state[0].copy()
@@ -266,7 +267,6 @@ cdef class NativeRun:
         cdef index number, unit
         open_workspace(&workspace, topology, &team.crew, 0)
         make_plan(&plan, &self.run, FULL, &workspace.arena)
-        team.crew.watches_signals = False
         try:
             team.dismiss(workspace.arena.exhausted)
             exchange_state(&plan, &self.run, True)
@@ -282,17 +282,10 @@ cdef class NativeRun:
             release(&workspace.arena)
 
 
-cdef void begin_call(Run* run, int64_t iterations) noexcept nogil:
-    cdef int64_t done = run.progress.iterations
-    run.goals = Goals(done + 1, done + iterations, -1, -1, 0, NULL)
-    run.history, run.progress.recorded = History(NULL, 0, 1), 0
-    run.stop, run.careful = RUNNING if iterations else MAX_ITERATIONS, False
-
-
 def advance_on_lanes(list runs, index threads, double seconds):
     """Train runs with equal lane keys, shapes and data for about `seconds`. Return those left."""
     cdef Team team = Team()
-    cdef Queue queue = Queue(NULL, len(runs), 0, 0, monotonic() + seconds, &team.crew, 0)
+    cdef Queue queue = Queue(NULL, len(runs), 0, 0, perf_counter() + seconds, &team.crew, 0)
     cdef NativeRun native
     cdef index place
     cdef size_t[::1] addresses = numpy.empty(queue.count, numpy.uintp)

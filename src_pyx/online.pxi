@@ -24,6 +24,7 @@ cdef struct Plan:
     real* values
     real* deltas
     real* targets
+    bint shallow  # see shallow.pxi
     bint deferred
     bint reads_inputs  # some link that is not deferred starts at the inputs
     # A stretch's rows for the deferred layer, in panels of BLOCK units.
@@ -32,12 +33,21 @@ cdef struct Plan:
     real* overlaps  # x_q . x_p
 
 
-cdef bint packs_transposed(const Link* link) noexcept nogil:
+cdef bint packs_transposed(const Plan* plan, const Link* link) noexcept nogil:
     """Compare the two layouts in vector operations for a pattern. A fold takes three a row."""
     cdef index sources = link.source.units, targets = link.target.units, passes = 3 + link.hidden
+    if plan.shallow:
+        return link.hidden
     return (
         passes * targets * vectors_for(sources) + 3 * targets + 8
         < passes * sources * vectors_for(targets) + 3 * sources * link.hidden
+    )
+
+
+cdef inline bint is_shallow(const Topology* topology) noexcept nogil:
+    return (
+        topology.layer_count == 3 and topology.link_count == 2
+        and topology.layers[1].units <= 4 * LANES and topology.output.units <= LANES
     )
 
 
@@ -45,10 +55,10 @@ cdef inline index panel_count(const Topology* topology) noexcept nogil:
     return groups_of(topology.layers[1].units, BLOCK)
 
 
-cdef index packed_size(const Topology* topology, const Link* link, bint deferred) noexcept nogil:
-    if deferred and link == topology.links:
+cdef index packed_size(const Plan* plan, const Topology* topology, const Link* link) noexcept nogil:
+    if plan.deferred and link == topology.links:
         return panel_count(topology) * link_rows(link) * BLOCK
-    if packs_transposed(link):
+    if packs_transposed(plan, link):
         return link.target.units * padded(link.source.units)
     return link.source.units * padded(link.target.units)
 
@@ -71,7 +81,7 @@ cdef void plan_link(
     product.row_factors, product.column_factors = values, deltas
     if number == link.target.first_link:
         product.previous = previous + link.target.slot
-    if packs_transposed(link):
+    if packs_transposed(plan, link):
         product.dots, product.rows, product.columns = True, product.columns, product.rows
         product.row_factors, product.column_factors = deltas, values
     product.stride = padded(product.columns)
@@ -99,8 +109,9 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
         and topology.layers[1].units > LANES
     )
     plan.reads_inputs = not plan.deferred
+    plan.shallow = is_shallow(topology) and not plan.deferred
     for number in range(topology.link_count):
-        size += packed_size(topology, &topology.links[number], plan.deferred)
+        size += packed_size(plan, topology, &topology.links[number])
     plan.online = Online(
         splat(run.constants.rate), zero(), splat(run.constants.momentum), run.schedule.nesterov, size
     )
@@ -118,7 +129,7 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
     plan.backward, plan.backward_count, size = plan.forward + 2 * topology.link_count, 0, slots
     for number in range(topology.link_count):
         plan_link(plan, run, number, plan.packed + size, plan.values + slots)
-        size += packed_size(topology, &topology.links[number], plan.deferred)
+        size += packed_size(plan, topology, &topology.links[number])
     plan.backward -= plan.backward_count
 
 
@@ -183,7 +194,7 @@ cdef void exchange_state(const Plan* plan, const Run* run, bint packs) noexcept 
 
 
 cdef void multiply_panels(
-    const Topology* topology, Product* product, const real* vectors, index vector_rows,
+    Use use, const Topology* topology, Product* product, const real* vectors, index vector_rows,
     real* result, index result_rows,
 ) noexcept nogil:
     cdef index panel
@@ -191,7 +202,10 @@ cdef void multiply_panels(
         product.vectors = vectors + panel * vector_rows * BLOCK
         product.result = result + panel * result_rows * BLOCK
         product.columns = min(<index>BLOCK, padded(topology.layers[1].units) - panel * BLOCK)
-        multiply_matrices(product)
+        if use == FORWARD:
+            multiply_forward(product)
+        else:
+            multiply_gradient(product)
 
 
 cdef void open_stretch(
@@ -200,16 +214,15 @@ cdef void open_stretch(
     """`inputs` is a block's, so it ends with the unit that carries the biases."""
     cdef index done = 0, rows = link_rows(topology.links)
     cdef Product product = Product(
-        scalars=NULL, row_step=1, depth_step=BLOCK, vectors=NULL, result=NULL,
-        result_stride=BLOCK, rows=count, depth=0, columns=0, accumulates=False, biases=NULL,
-        rectifies=False, slope=LINEAR, values=NULL,
+        scalars=NULL, vectors=NULL, result=NULL, step=BLOCK, rows=count, depth=0, columns=0,
+        accumulates=False, extras=NULL, activation=LINEAR,
     )
     while done < rows:
         product.scalars, product.depth = inputs + done * BLOCK, min(<index>BLOCK, rows - done)
         product.vectors, product.result = product.scalars, plan.overlaps
         product.columns = padded(count)
-        multiply_matrices(&product)
-        multiply_panels(topology, &product, plan.forward.weights + done * BLOCK, rows,
+        multiply_forward(&product)
+        multiply_panels(FORWARD, topology, &product, plan.forward.weights + done * BLOCK, rows,
                         plan.nets, STRETCH)
         done, product.accumulates = done + product.depth, True
 
@@ -219,11 +232,10 @@ cdef void close_stretch(
 ) noexcept nogil:
     cdef index rows = link_rows(topology.links)
     cdef Product product = Product(
-        scalars=inputs, row_step=BLOCK, depth_step=1, vectors=NULL, result=NULL,
-        result_stride=BLOCK, rows=rows, depth=count, columns=0, accumulates=True, biases=NULL,
-        rectifies=False, slope=LINEAR, values=NULL,
+        scalars=inputs, vectors=NULL, result=NULL, step=BLOCK, rows=rows, depth=count, columns=0,
+        accumulates=True, extras=NULL, activation=LINEAR,
     )
-    multiply_panels(topology, &product, plan.steps, STRETCH, plan.forward.weights, rows)
+    multiply_panels(GRADIENT, topology, &product, plan.steps, STRETCH, plan.forward.weights, rows)
 
 
 cdef void forward_deferred(const Plan* plan, const Topology* topology, index place) noexcept nogil:
@@ -263,6 +275,10 @@ cdef inline void keep_inputs(const Plan* plan, const Topology* topology) noexcep
         store(plan.values + topology.slots + v * LANES, load(plan.values + v * LANES))
 
 
+cdef inline vector online_decay(const Run* run, vector weight) noexcept nogil:
+    return multiply(splat(-run.constants.rate * run.constants.l2), weight)
+
+
 cdef inline void learn_pattern(
     Plan* plan, const Run* run, const Data* data, index row, index place, bint pending,
     Tally* tally,
@@ -271,13 +287,11 @@ cdef inline void learn_pattern(
     cdef const Topology* topology = run.model.topology
     cdef const RowProduct* product
     cdef index number, output = topology.output.slot
-    cdef vector weight = splat(1)
+    cdef vector weight = sample_weight(data, row)
     if plan.reads_inputs:
         keep_inputs(plan, topology)
         load_row(&data.inputs, row, plan.values)
     load_row(&data.targets, row, plan.targets)
-    if data.weights.cells:
-        weight = splat(read_cell(&data.weights, row_address(&data.weights, row), 0))
     if plan.deferred:
         forward_deferred(plan, topology, place)
     for number in range(plan.deferred, topology.link_count):
@@ -287,8 +301,7 @@ cdef inline void learn_pattern(
     score(run.model, run.loss, plan.values + output, plan.targets, plan.deltas + output, weight,
           tally, True)
     tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
-    if plan.move == FULL:
-        plan.online.decay = multiply(splat(-run.constants.rate * run.constants.l2), weight)
+    plan.online.decay = online_decay(run, weight)
     for number in range(plan.backward_count):
         multiply_row(&plan.backward[number], &plan.online, plan.backward[number].move)
     move_biases(plan, topology)
@@ -333,14 +346,12 @@ cdef Errors online_pass(
             load_block(&data.inputs, order, start, count, block.values)
             open_stretch(plan, topology, block.values, count)
         for place in range(count):
-            if order and start + place + 4 < data.count:
-                prefetch_row(&data.inputs, order[start + place + 4])
-                prefetch_row(&data.targets, order[start + place + 4])
+            prefetch_ahead(data, order, start + place)
             learn_pattern(plan, run, data, row_number(order, start + place), place,
                           start + place > 0, &tally)
         if plan.deferred:
             close_stretch(plan, topology, block.values, count)
-        settle(&errors, &tally)
+        settle(&errors, &tally, run.loss)
         start += count
     apply_pending(plan, topology)
     return errors

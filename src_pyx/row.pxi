@@ -4,6 +4,11 @@
 # multiplies each row by the vector. Whichever way a link is stored, one of them goes forward and
 # the other backward. Either can first move the weights, so that an update costs no pass of its own.
 
+cdef enum:
+    STACK_SLOTS = 4096  # a single row is predicted on the stack if its units fit
+    STACK_VECTORS = STACK_SLOTS // LANES
+
+
 cdef struct Online:
     # The update that is waiting to be applied.
     vector rate
@@ -46,7 +51,7 @@ cdef inline vector moved(
     return weight
 
 
-cdef inline void finish_row(const RowProduct* product, index at, vector total) noexcept nogil:
+cdef void finish_row(const RowProduct* product, index at, vector total) noexcept nogil:
     cdef index lanes = (product.rows if product.dots else product.columns) - at
     if product.start:
         total = add(total, load(product.start + at))
@@ -62,11 +67,11 @@ cdef inline void finish_row(const RowProduct* product, index at, vector total) n
 
 
 cdef inline void combine_row(
-    const RowProduct* product, const Online* online, Move move, index row, real* cells,
-    const vector* scaled, vector* sums, index vectors,
+    Move move, const Online* online, real* cells, const real* operand, const real* row_factors,
+    index row, const vector* scaled, vector* sums, index vectors,
 ) noexcept nogil:
-    cdef vector value = splat(product.operand[row])
-    cdef vector factor = splat(product.row_factors[row]) if move != STILL else value
+    cdef vector value = splat(operand[row])
+    cdef vector factor = splat(row_factors[row]) if move != STILL else value
     cdef index v
     for v in range(vectors):
         sums[v] = multiply_add(
@@ -74,37 +79,50 @@ cdef inline void combine_row(
         )
 
 
-cdef inline void combine_tile(
-    const RowProduct* source, const Online* shared, Move move, index column, index vectors
+cdef inline void combine_rows(
+    Move move, const Online* online, real* cells, index stride, index rows, const real* operand,
+    const real* row_factors, const vector* scaled, vector* sums, index vectors,
 ) noexcept nogil:
-    # Copies, which no store can alias.
-    cdef RowProduct product = source[0]
-    cdef Online online = shared[0]
-    # Several chains of sums hide the latency of one.
-    cdef index v, chain, row = 0, chains = 4 if vectors == 1 else 2
-    cdef vector[8] sums
-    cdef vector[4] scaled
-    cdef real* cells = product.weights + column
-    for v in range(chains * vectors):
-        sums[v] = zero()
+    """Add operand[row] times each row to `sums`. `scaled` is the rate times the column factors."""
+    # Several chains of sums hide the latency of one. The odd rows go first, on the first chain.
+    cdef index v, chain, row = 0, chains = 4 if 16 * vectors <= REGISTERS else 2
+    cdef vector[6] others
+    while row < rows % chains:
+        combine_row(move, online, cells, operand, row_factors, row, scaled, sums, vectors)
+        row, cells = row + 1, cells + stride
+    if row == rows:
+        return
+    for v in range((chains - 1) * vectors):
+        others[v] = zero()
+    while row < rows:
+        for chain in range(chains - 1):
+            combine_row(move, online, cells + chain * stride, operand, row_factors, row + chain,
+                        scaled, others + chain * vectors, vectors)
+        combine_row(move, online, cells + (chains - 1) * stride, operand, row_factors,
+                    row + chains - 1, scaled, sums, vectors)
+        row, cells = row + chains, cells + chains * stride
     for v in range(vectors):
-        scaled[v] = zero()
+        if chains == 4:
+            others[v] = add(others[v], others[vectors + v])
+            sums[v] = add(sums[v], others[2 * vectors + v])
+        sums[v] = add(sums[v], others[v])
+
+
+cdef inline void combine_tile(
+    const RowProduct* product, const Online* shared, Move move, index column, index vectors
+) noexcept nogil:
+    cdef Online online = shared[0]  # a copy, which no store can alias
+    cdef vector[4] sums
+    cdef vector[4] scaled
+    cdef index v
+    for v in range(vectors):
+        sums[v] = scaled[v] = zero()
         if move != STILL:
             scaled[v] = multiply(load(product.column_factors + column + v * LANES), online.rate)
-    while row + chains <= product.rows:
-        for chain in range(chains):
-            combine_row(&product, &online, move, row, cells, scaled,
-                        sums + chain * vectors, vectors)
-            row, cells = row + 1, cells + product.stride
-    for chain in range(chains - 1):
-        if row < product.rows:
-            combine_row(&product, &online, move, row, cells, scaled,
-                        sums + chain * vectors, vectors)
-            row, cells = row + 1, cells + product.stride
-    if chains == 4:
-        sums[0], sums[1] = add(sums[0], sums[2]), add(sums[1], sums[3])
+    combine_rows(move, &online, product.weights + column, product.stride, product.rows,
+                 product.operand, product.row_factors, scaled, sums, vectors)
     for v in range(vectors):
-        finish_row(source, column + v * LANES, add(sums[v], sums[vectors + v]))
+        finish_row(product, column + v * LANES, sums[v])
 
 
 cdef inline void combine(const RowProduct* product, const Online* online, Move move) noexcept nogil:
@@ -203,14 +221,20 @@ cdef inline void finish_outputs(const Topology* topology, real* values) noexcept
         softmax(values + topology.output.slot, vectors_for(topology.output.units), True)
 
 
+cdef inline bint suits_row(const Model* model, index patterns) noexcept nogil:
+    return patterns == 1 and model.topology.slots <= STACK_SLOTS
+
+
 cdef bint predict_row(
-    const Model* model, const Table* inputs, real* values, void* predictions, bint doubles
+    const Model* model, const Table* inputs, void* predictions, bint doubles
 ) noexcept nogil:
     """Predict a table's first row from the parameters in place. False if it is not finite."""
+    cdef vector[STACK_VECTORS] stack
+    cdef real* values = <real*>stack
     cdef const Topology* topology = model.topology
     cdef const Link* link
     cdef RowProduct product
-    cdef Online unused
+    cdef Online unused = Online(zero(), zero(), zero(), False, 0)
     cdef index number
     load_row(inputs, 0, values)
     if not all_finite(values, 1, vectors_for(inputs.columns)):

@@ -70,9 +70,10 @@ cdef void score_on_lanes(
         if interrupted(crew, 0, &lanes.block.unpolled, BLOCK * pattern_work(topology)):
             break
         load_shared_pattern(lanes, run.data, row_number(run.data.rows, position))
-        forward_lanes(lanes, True)
+        forward_lanes(lanes, STILL, True)
     for lane in range(vectors_for(count)):
-        store(losses + lane * LANES, divide(lanes.tallies[lane].loss, lanes.tallies[lane].weight))
+        store(losses + lane * LANES,
+              divide(tallied_loss(&lanes.tallies[lane], run.loss), lanes.tallies[lane].weight))
     for lane in range(count):
         members[lane].cost = cost_of(run, genes + lane * stride, losses[lane])
 

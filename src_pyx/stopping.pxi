@@ -6,11 +6,21 @@
 
 cdef double LARGEST_MEAN_SQUARE = 1e38 if REAL_BYTES == 4 else 1e40
 cdef double MODEST_PARAMETER = 1e4
+cdef int64_t FOREVER = 1LL << 61
 
 
 cdef struct Snapshot:
     Progress progress
     real* arrays  # the parameters, the best ones and the method's state
+
+
+cdef void begin_call(
+    Run* run, int64_t iterations, double tolerance, double target_error
+) noexcept nogil:
+    cdef int64_t done = run.progress.iterations
+    run.goals = Goals(done + 1, done + min(iterations, FOREVER), tolerance, target_error, 0, NULL)
+    run.history, run.progress.recorded = History(NULL, 0, 1), 0
+    run.stop, run.careful = RUNNING if iterations else MAX_ITERATIONS, False
 
 
 cdef inline index snapshot_size(const Run* run) noexcept nogil:

@@ -17,11 +17,8 @@ cdef void survey_columns(
         row = row_number(data.rows, position)
         value = read_vector(&table, row_address(&table, row), column)
         lowest, highest = minimum(lowest, value), maximum(highest, value)
-        weighted = value = subtract(value, origin)
-        if data.weights.cells:
-            weighted = multiply(
-                value, splat(read_cell(&data.weights, row_address(&data.weights, row), 0))
-            )
+        value = subtract(value, origin)
+        weighted = multiply(value, sample_weight(data, row))
         first, second = add(first, weighted), multiply_add(weighted, value, second)
     store(figures, lowest)
     store(figures + stride, highest)

@@ -89,6 +89,14 @@ cdef inline Sweep sweep_over(const Model* model, const Data* data, Loss loss) no
     return sweep
 
 
+cdef inline Sweep prediction_sweep(
+    const Model* model, const Data* data, void* predictions, bint doubles
+) noexcept nogil:
+    cdef Sweep sweep = sweep_over(model, data, SQUARED)
+    sweep.predictions, sweep.predicts_doubles, sweep.checks_inputs = predictions, doubles, True
+    return sweep
+
+
 cdef inline void write_outputs(
     const Model* model, const real* values, index unit_stride, index patterns, cell* target
 ) noexcept nogil:
@@ -139,7 +147,7 @@ cdef inline void tally_block(const Sweep* sweep, const Block* block, Errors* err
                 classified(sweep.model, outputs + v * LANES, block.targets + v * LANES),
                 load(block.weights + v * LANES), tally.correct,
             )
-    settle(errors, &tally)
+    settle(errors, &tally, sweep.loss)
 
 
 cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:

@@ -8,131 +8,171 @@
 cdef enum:
     # A tile's sums, one row of its vectors and a broadcast must all fit in the registers.
     TILE_VECTORS = REGISTERS // 8
-    TILE_ROWS = 6
-    NARROW_TILE_ROWS = 8
+    TILE_SUMS = 6 * TILE_VECTORS
+
+
+cdef real[8] NO_BIASES
+
+
+cdef enum Use:
+    # Each use fixes some strides, which frees the registers that would hold them.
+    FORWARD  # scalars[row + k * step], into a block
+    BACKWARD  # scalars[row * step + k], into a block
+    GRADIENT  # a block's scalars[row * BLOCK + k], into rows that lie `step` apart
 
 
 cdef struct Product:
     const real* scalars
-    index row_step
-    index depth_step
     const real* vectors
     real* result
-    index result_stride
+    index step
     index rows
     index depth
     index columns  # at most BLOCK
     bint accumulates  # add to what `result` holds
-    const real* biases  # one for each row to start its sums from, or NULL
-    bint rectifies  # apply ReLU to the result
-    Activation slope  # multiply the result by this activation's derivative...
-    const real* values  # ...at these values, laid out like the result
+    # FORWARD starts each row from its bias, if there are any, and applies ReLU if that is the
+    # activation. BACKWARD multiplies by the activation's derivative at values laid out like the result.
+    const real* extras
+    Activation activation
 
 
-cdef inline void scale_tile(
-    Activation slope, const real* values, vector* sums, index rows, index vectors
+cdef inline void store_tile(
+    Use use, Activation kind, real* result, index stride, const real* values, const vector* sums,
+    index rows, index vectors, index last_lanes,
 ) noexcept nogil:
+    cdef vector total
     cdef index r, v
     for r in range(rows):
         for v in range(vectors):
-            sums[r * vectors + v] = times_slope(
-                slope, load(values + r * BLOCK + v * LANES), sums[r * vectors + v]
-            )
+            total = sums[r * vectors + v]
+            if use == FORWARD:
+                total = activate(kind, total)
+            elif kind != LINEAR:
+                total = times_slope(kind, load(values + r * BLOCK + v * LANES), total)
+            store_first(result + r * stride + v * LANES, total,
+                        last_lanes if v == vectors - 1 else LANES)
 
 
 cdef inline void finish_tile(
-    const Product* product, index row, index column, vector* sums, index rows, index vectors,
-    index last_lanes,
+    Use use, const Product* product, index row, index column, vector* sums, index rows,
+    index vectors, index last_lanes,
 ) noexcept nogil:
-    cdef index r, v, stride = product.result_stride
+    cdef index r, v, stride = product.step if use == GRADIENT else BLOCK
     cdef real* result = product.result + row * stride + column
+    cdef const real* values = product.extras + row * BLOCK + column if use == BACKWARD else NULL
     if product.accumulates:
         for r in range(rows):
             for v in range(vectors):
                 sums[r * vectors + v] = add(sums[r * vectors + v], load_first(
                     result + r * stride + v * LANES, last_lanes if v == vectors - 1 else LANES
                 ))
-    if product.rectifies:
-        for r in range(rows * vectors):
-            sums[r] = activate(RELU, sums[r])
-    elif product.slope == RELU:
-        scale_tile(RELU, product.values + row * BLOCK + column, sums, rows, vectors)
-    elif product.slope == TANH:
-        scale_tile(TANH, product.values + row * BLOCK + column, sums, rows, vectors)
-    elif product.slope == SIGMOID:
-        scale_tile(SIGMOID, product.values + row * BLOCK + column, sums, rows, vectors)
-    for r in range(rows):
-        for v in range(vectors):
-            store_first(result + r * stride + v * LANES, sums[r * vectors + v],
-                        last_lanes if v == vectors - 1 else LANES)
+    if use != GRADIENT and product.activation == RELU:
+        store_tile(use, RELU, result, stride, values, sums, rows, vectors, last_lanes)
+    elif use == BACKWARD and product.activation == TANH:
+        store_tile(use, TANH, result, stride, values, sums, rows, vectors, last_lanes)
+    elif use == BACKWARD and product.activation == SIGMOID:
+        store_tile(use, SIGMOID, result, stride, values, sums, rows, vectors, last_lanes)
+    else:
+        store_tile(use, LINEAR, result, stride, values, sums, rows, vectors, last_lanes)
 
 
 cdef inline void multiply_tile(
-    const Product* product, index row, index column, index rows, index vectors
+    Use use, const Product* product, index row, index column, index rows, index vectors
 ) noexcept nogil:
     """`rows` and `vectors` are constants here, so the loops over them unroll into registers."""
-    cdef vector[24] sums
-    cdef vector[4] operands
+    cdef vector[TILE_SUMS] sums
+    cdef vector[TILE_VECTORS] operands
     cdef vector scalar
-    cdef index r, v, _k, row_step = product.row_step, depth_step = product.depth_step
-    cdef index last_lanes = product.columns - column - (vectors - 1) * LANES
+    cdef index r, v, left = product.columns - column - (vectors - 1) * LANES
+    cdef index row_step = 1 if use == FORWARD else product.step if use == BACKWARD else BLOCK
+    cdef index depth_step = product.step if use == FORWARD else 1
     cdef const real* scalars = product.scalars + row * row_step
     cdef const real* cells = product.vectors + column
+    cdef const real* end = cells + product.depth * BLOCK
+    cdef const real* biases = NO_BIASES
+    if use == FORWARD and product.extras:
+        biases = product.extras + row
     for r in range(rows):
-        scalar = splat(product.biases[row + r]) if product.biases else zero()
         for v in range(vectors):
-            sums[r * vectors + v] = scalar
-    for _k in range(product.depth):
+            sums[r * vectors + v] = splat(biases[r]) if use == FORWARD else zero()
+    while True:
         for v in range(vectors):
             operands[v] = load(cells + v * LANES)
         for r in range(rows):
             scalar = splat(scalars[r * row_step])
             for v in range(vectors):
                 sums[r * vectors + v] = multiply_add(scalar, operands[v], sums[r * vectors + v])
-        scalars += depth_step
-        cells += BLOCK
-    finish_tile(product, row, column, sums, rows, vectors, last_lanes)
+        scalars, cells = scalars + depth_step, cells + BLOCK
+        if cells == end:
+            break
+    if use == GRADIENT and left < LANES:
+        finish_tile(use, product, row, column, sums, rows, vectors, left)
+    else:
+        finish_tile(use, product, row, column, sums, rows, vectors, LANES)
 
 
-cdef inline void multiply_strip(const Product* source, index column, index vectors) noexcept nogil:
-    cdef Product product = source[0]  # a copy, which no store can alias
-    cdef index tallest, row = 0, left = product.rows
-    tallest = TILE_ROWS if vectors * NARROW_TILE_ROWS > REGISTERS * 3 // 4 else NARROW_TILE_ROWS
-    # Two tiles of four rows beat one of six and one of two, which would wait on its own sums.
-    while left >= tallest and (tallest == 8 or left != 8):
-        multiply_tile(&product, row, column, tallest, vectors)
+cdef inline void multiply_strip(
+    Use use, const Product* product, index column, index vectors
+) noexcept nogil:
+    cdef index tallest = min(8, TILE_SUMS // vectors), row = 0, left = product.rows, rows
+    while left >= 2 * tallest:
+        multiply_tile(use, product, row, column, tallest, vectors)
         row, left = row + tallest, left - tallest
-    while left >= 4:
-        multiply_tile(&product, row, column, 4, vectors)
-        row, left = row + 4, left - 4
-    if left >= 2:
-        multiply_tile(&product, row, column, 2, vectors)
-        row, left = row + 2, left - 2
-    if left:
-        multiply_tile(&product, row, column, 1, vectors)
+    while left:
+        # The last two tiles share their rows evenly, since a low one would wait on its own sums.
+        rows = left if left <= tallest else (left + 1) // 2
+        if tallest >= 8 and rows == 8:
+            multiply_tile(use, product, row, column, 8, vectors)
+        elif tallest >= 7 and rows == 7:
+            multiply_tile(use, product, row, column, 7, vectors)
+        elif rows == 6:
+            multiply_tile(use, product, row, column, 6, vectors)
+        elif rows == 5:
+            multiply_tile(use, product, row, column, 5, vectors)
+        elif rows == 4:
+            multiply_tile(use, product, row, column, 4, vectors)
+        elif rows == 3:
+            multiply_tile(use, product, row, column, 3, vectors)
+        elif rows == 2:
+            multiply_tile(use, product, row, column, 2, vectors)
+        else:
+            multiply_tile(use, product, row, column, 1, vectors)
+        row, left = row + rows, left - rows
 
 
-cdef void multiply_matrices(const Product* product) noexcept nogil:
-    cdef index row, v, left, column = 0
-    cdef real* result
+cdef inline void multiply_matrices(Use use, const Product* product) noexcept nogil:
+    cdef index left, column = 0
     while column < product.columns:
         left = vectors_for(product.columns - column)
         if left >= TILE_VECTORS:
-            multiply_strip(product, column, TILE_VECTORS)
+            multiply_strip(use, product, column, TILE_VECTORS)
         elif TILE_VECTORS > 3 and left == 3:
-            multiply_strip(product, column, 3)
+            multiply_strip(use, product, column, 3)
         elif TILE_VECTORS > 2 and left == 2:
-            multiply_strip(product, column, 2)
+            multiply_strip(use, product, column, 2)
         else:
-            multiply_strip(product, column, 1)
+            multiply_strip(use, product, column, 1)
         column += TILE_VECTORS * LANES
+
+
+cdef void multiply_forward(const Product* product) noexcept nogil:
+    multiply_matrices(FORWARD, product)
+
+
+cdef void multiply_gradient(const Product* product) noexcept nogil:
+    multiply_matrices(GRADIENT, product)
+
+
+cdef void multiply_backward(const Product* product) noexcept nogil:
+    cdef index row, v, at
+    multiply_matrices(BACKWARD, product)
     # The rarer derivatives take a pass of their own, which keeps the tiles' code small.
-    if product.slope == LEAKY_RELU or product.slope == SOFTSIGN:
+    if product.activation == LEAKY_RELU or product.activation == SOFTSIGN:
         for row in range(product.rows):
             for v in range(vectors_for(product.columns)):
-                result = product.result + row * BLOCK + v * LANES
-                store(result, times_slope(
-                    product.slope, load(product.values + row * BLOCK + v * LANES), load(result)
+                at = row * BLOCK + v * LANES
+                store(product.result + at, times_slope(
+                    product.activation, load(product.extras + at), load(product.result + at)
                 ))
 
 

@@ -1,7 +1,7 @@
 """The types of every build of src_pyx/kernels.pyx. The docstrings are there."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from bpcore._arrays import Array
 from bpcore._scaling import Scaling
@@ -23,6 +23,7 @@ class NativeModel:
         predicts_doubles: bool,
         predicts_flat: bool,
     ) -> None: ...
+    def hand_over_to(self, successor: NativeModel) -> None: ...
     def predict(self, inputs: object) -> Array | None: ...
     def measure(
         self, patterns: Patterns, loss: str, wants_accuracy: bool, wants_gradient: bool
@@ -50,6 +51,7 @@ class Claim:
 
 class NativeRun:
     threads: int
+    team: Team | None
     memo: dict[str, Array] | None
     progress: dict[str, float]
     rate: float
@@ -103,6 +105,8 @@ class NativeRun:
     def jacobian(self, start: int, count: int, result: Array) -> int: ...
     def trace(self, pattern: Patterns) -> tuple[list[list[float]], list[list[float]], Array]: ...
 
+_Runs: TypeAlias = list[NativeRun]
+
 class Kernels(Protocol):
     Layout: type[Layout]
     NativeModel: type[NativeModel]
@@ -118,9 +122,7 @@ class Kernels(Protocol):
         self, table: Array, weights: Array | None, rows: Array | None, total_weight: float
     ) -> list[list[float]]: ...
     def memory_key(self, array: Array) -> tuple[int, ...]: ...
-    def advance_on_lanes(
-        self, runs: list[NativeRun], threads: int, seconds: float
-    ) -> list[NativeRun]: ...
+    def advance_on_lanes(self, runs: _Runs, threads: int, seconds: float) -> _Runs: ...
     def apply_elementary(self, name: str, values: Array) -> Array: ...
     def inner(self, a: Array, b: Array) -> float: ...
     def quasi_newton_direction(self, steps: Array, changes: Array, gradient: Array) -> Array: ...

@@ -1,0 +1,170 @@
+# Online backpropagation for the commonest networks: one hidden layer of up to four vectors, one
+# vector of outputs and no shortcuts.
+#
+# Such a network is one chain of latencies, and each trip through memory adds ten cycles to it. So
+# this runs the same packed weights and the same arithmetic as online.pxi, with the layers held in
+# registers.
+
+cdef inline vector dot_held(
+    const real* weights, index rows, const vector* operand, index vectors, index most
+) noexcept nogil:
+    """Row r's product with the operand, in lane r. `most` is `rows` rounded up to a power of two."""
+    cdef vector[LANES] sums
+    cdef index r, v
+    for r in range(most):
+        sums[r] = zero()
+        if 2 * r <= most or r < rows:
+            sums[r] = multiply(operand[0], load(weights + r * vectors * LANES))
+            for v in range(1, vectors):
+                sums[r] = multiply_add(
+                    operand[v], load(weights + (r * vectors + v) * LANES), sums[r]
+                )
+    return fold(sums, most)
+
+
+cdef inline vector shallow_outputs(
+    const real* weights, vector biases, index units, Activation kind, const vector* hidden,
+    index vectors,
+) noexcept nogil:
+    cdef vector nets
+    if units == 1:
+        nets = dot_held(weights, units, hidden, vectors, 1)
+    elif LANES > 2 and units == 2:
+        nets = dot_held(weights, units, hidden, vectors, 2)
+    elif LANES > 4 and units <= 4:
+        nets = dot_held(weights, units, hidden, vectors, 4)
+    elif LANES > 8 and units <= 8:
+        nets = dot_held(weights, units, hidden, vectors, 8)
+    else:
+        nets = dot_held(weights, units, hidden, vectors, LANES)
+    nets = add(nets, biases)
+    if kind != SOFTMAX:
+        return keep_first(activate(kind, nets), units, zero())
+    cdef real[LANES] values
+    store(values, keep_first(nets, units, splat(-INFINITY)))
+    softmax(values, 1, True)
+    return load(values)
+
+
+cdef inline void send_down(
+    Move move, const Online* online, bint immediate, real* row, vector delta, const vector* scaled,
+    vector* sums, index vectors,
+) noexcept nogil:
+    """Move one output's weights, and add the signals that they carry to `sums`."""
+    cdef vector before, after
+    cdef index v
+    for v in range(vectors):
+        before = load(row + v * LANES)
+        after = moved(move, online, row + v * LANES, delta, scaled[v], online.decay)
+        sums[v] = multiply_add(delta, after if immediate else before, sums[v])
+
+
+cdef inline Errors shallow_loop(
+    const Plan* plan, const Run* run, const uint32_t* order, Workspace* workspace, Move move,
+    index vectors,
+) noexcept nogil:
+    cdef const Topology* topology = run.model.topology
+    cdef const Data* data = run.data
+    cdef Online online = plan.online
+    cdef index inputs = topology.layers[0].units, outputs = topology.output.units
+    cdef index last_lanes = topology.layers[1].units - (vectors - 1) * LANES
+    cdef Activation kind = topology.layers[1].activation, output = topology.output.activation
+    cdef Activation slope = output_slope(run.model, run.loss)
+    cdef bint immediate = run.schedule.immediate
+    cdef real* lower = plan.forward[0].weights
+    cdef real* upper = plan.forward[1].weights
+    cdef real* lower_biases = plan.packed + topology.layers[1].slot
+    cdef real* upper_biases = plan.packed + topology.output.slot
+    cdef real* spare = plan.values
+    cdef real* other_spare = plan.values + topology.slots
+    cdef index v, r, position, row = row_number(order, 0)
+    cdef const real* pattern = fetch_row(&data.inputs, row, spare)
+    cdef const real* following
+    cdef vector[4] hidden
+    cdef vector[4] scaled
+    cdef vector[4] even
+    cdef vector[4] odd
+    cdef real[LANES] values
+    cdef real[LANES] deltas
+    cdef vector weight, value, delta
+    cdef Errors errors = no_errors()
+    cdef Tally tally = empty_tally()
+    for v in range(vectors):
+        hidden[v], scaled[v] = load(lower_biases + v * LANES), zero()
+    combine_rows(STILL, &online, lower, vectors * LANES, inputs, pattern, NULL, scaled, hidden,
+                 vectors)
+    for position in range(1, data.count + 1):
+        load_row(&data.targets, row, plan.targets)
+        weight = sample_weight(data, row)
+        if position < data.count:
+            row = row_number(order, position)
+        spare, other_spare = other_spare, spare
+        following = fetch_row(&data.inputs, row, spare)
+        prefetch_ahead(data, order, position)
+
+        for v in range(vectors):
+            hidden[v] = activate(kind, hidden[v])
+        value = shallow_outputs(upper, load(upper_biases), outputs, output, hidden, vectors)
+        delta = score_vector(slope, run.model.error_scales, value, load(plan.targets), weight,
+                             &tally, True)
+        tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
+        if slope == SOFTMAX:
+            store(values, value)
+            store(deltas, delta)
+            times_output_slope(SOFTMAX, values, deltas, 1, True)
+            delta = load(deltas)
+        store(deltas, delta)
+
+        if move == FULL:
+            online.decay = online_decay(run, weight)
+        moved(move, &online, upper_biases, delta, online.rate, zero())
+        for v in range(vectors):
+            scaled[v], even[v], odd[v] = multiply(hidden[v], online.rate), zero(), zero()
+        scaled[vectors - 1] = keep_first(scaled[vectors - 1], last_lanes, zero())
+        send_down(move, &online, immediate, upper, splat(first_lane(delta)), scaled, even, vectors)
+        for r in range(1, outputs, 2):
+            send_down(move, &online, immediate, upper + r * vectors * LANES, splat(deltas[r]),
+                      scaled, odd, vectors)
+            if r + 1 < outputs:
+                send_down(move, &online, immediate, upper + (r + 1) * vectors * LANES,
+                          splat(deltas[r + 1]), scaled, even, vectors)
+
+        # This pattern's update of the first layer, in one pass with the next one's net inputs.
+        for v in range(vectors):
+            delta = times_slope(kind, hidden[v], add(even[v], odd[v]))
+            scaled[v] = multiply(delta, online.rate)
+            hidden[v] = moved(move, &online, lower_biases + v * LANES, delta, online.rate, zero())
+        combine_rows(move, &online, lower, vectors * LANES, inputs, following, pattern, scaled,
+                     hidden, vectors)
+        pattern = following
+
+        if position % BLOCK == 0 or position == data.count:
+            settle(&errors, &tally, run.loss)
+            tally = empty_tally()
+            if position < data.count and interrupted(
+                workspace.crew, 0, &workspace.blocks.unpolled, 4 * BLOCK * pattern_work(topology)
+            ):
+                break
+    return errors
+
+
+cdef inline Errors shallow_by_width(
+    const Plan* plan, const Run* run, const uint32_t* order, Workspace* workspace, Move move
+) noexcept nogil:
+    cdef index vectors = vectors_for(run.model.topology.layers[1].units)
+    if vectors == 1:
+        return shallow_loop(plan, run, order, workspace, move, 1)
+    if vectors == 2:
+        return shallow_loop(plan, run, order, workspace, move, 2)
+    if vectors == 3:
+        return shallow_loop(plan, run, order, workspace, move, 3)
+    return shallow_loop(plan, run, order, workspace, move, 4)
+
+
+cdef Errors shallow_pass(
+    const Plan* plan, const Run* run, const uint32_t* order, Workspace* workspace
+) noexcept nogil:
+    """One iteration. Returns the errors that each pattern had before its own update."""
+    if plan.move == PLAIN:
+        return shallow_by_width(plan, run, order, workspace, PLAIN)
+    return shallow_by_width(plan, run, order, workspace, FULL)
