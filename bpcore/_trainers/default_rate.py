@@ -1,55 +1,119 @@
-"""The learning rate that Backpropagation uses when it is given none.
+"""The learning rates that Backpropagation and Quickprop use when they are given none.
 
-Gradient descent is stable while rate * curvature < 2. This estimates the curvature that one pattern
-adds from the sizes of the values and deltas in a network whose weights have their usual scale.
+Gradient descent is stable while rate * curvature < 2. The curvature that one pattern adds is the
+squared length of its gradient for an error of 1: over the layers, the sum of |deltas|^2 times
+|values that feed them|^2. Both are estimated from the sizes of the inputs and of the weights, which
+costs microseconds and no pass over the patterns.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 from bpcore._network import Network
 from bpcore._patterns import Patterns
 
-# For each activation: a unit's typical squared value, and its typical squared derivative.
-_TYPICAL = {
-    "sigmoid": (0.3, 0.05),
-    "tanh": (0.4, 0.6),
-    "softsign": (0.2, 0.4),
-    "relu": (1.0, 1.0),
-    "leaky_relu": (1.0, 1.0),
-    "linear": (1.0, 1.0),
-    "softmax": (0.0, 0.1),
+
+class _Unit(NamedTuple):
+    """Mean squares that are typical of a unit in training."""
+
+    value: float
+    slope: float
+    bounded: bool  # if not, its value grows with its net input
+
+
+_UNITS = {
+    "sigmoid": _Unit(0.3, 0.04, True),
+    "softmax": _Unit(0.3, 0.1, True),
+    "tanh": _Unit(0.4, 0.5, True),
+    "softsign": _Unit(0.25, 0.4, True),
+    "relu": _Unit(0.25, 0.5, False),
+    "leaky_relu": _Unit(0.25, 0.5, False),
+    "linear": _Unit(0.5, 1.0, False),
 }
-_CROSS_ENTROPY_CURVATURE = 0.25
-# Shares of the inverse curvature. A lone pattern's is small, since its noise does not average out.
-_ONE_PATTERN = 0.2
-_MANY_PATTERNS = 1.5
+# The loss's curvature in an output's net input, where that is well below 1.
+_OUTPUT_GAINS = {
+    ("sigmoid", "squared"): 0.02,
+    ("softmax", "squared"): 0.05,
+    ("sigmoid", "cross_entropy"): 0.125,
+    ("softmax", "cross_entropy"): 0.125,
+    ("tanh", "squared"): 0.5,
+    ("softsign", "squared"): 0.4,
+}
+# Each of these is the rate times the curvature that it names.
+_UPDATE_SHARE = 1.25
+_PATTERN_SHARE = 0.2  # small, since one pattern's noise does not average out
+_OUTLIER_SHARE = 1.5
+_DRIFT_SHARE = 0.25
+# Narrow sigmoid layers start flat, but large steps on lone patterns throw them into local minima.
+_FLATTEST_LAYER = 0.15
+# Momentum carries a step 1 / (1 - momentum) times as far. Beyond this, units saturate or die.
+_LONGEST_CARRY = 4.0
+_SMALLEST_RATE = 1e-30
 
 
-def _curvature(network: Network, patterns: Patterns, loss: str) -> float:
-    topology, inputs = network._topology, patterns.input_survey.scaled(network.input_scaling)
-    energies = [sum(mean * mean for mean in inputs.mean) + sum(inputs.variance)]
-    for units, activation in zip(topology.sizes[1:-1], network.hidden, strict=True):
-        energies.append(units * _TYPICAL[activation][0])
-    total = 0.0
-    gain = _CROSS_ENTROPY_CURVATURE if loss == "cross_entropy" else _TYPICAL[network.output][1]
-    for layer in range(len(topology.sizes) - 1, 0, -1):
-        total += gain * (1 + sum(energies[source] for source in topology.sources(layer)))
-        if layer > 1:
-            # Weights grow as they learn, hence the 2.
-            gain *= min(1.0, 2 * _TYPICAL[topology.activations[layer - 2]][1])
+def _curvature(network: Network, input_energy: float, settings: dict[str, Any]) -> float:
+    """For a pattern whose inputs have this sum of squares."""
+    topology, parameters = network._topology, network._parameters
+    sizes, top = topology.sizes, len(topology.sizes) - 1
+    units = [_UNITS["linear"], *(_UNITS[name] for name in topology.activations)]
+    # The mean square of each link's weights. Small ones will grow as they learn.
+    spreads = {}
+    for (source, target), span in topology.weight_spans.items():
+        weights = parameters[span]
+        spread = network._kernels.inner(weights, weights) / len(weights)
+        spreads[source, target] = max(spread, 2 / topology.fan_in(target))
+
+    energies = [input_energy]
+    for layer in range(1, top):
+        value, slope, bounded = units[layer]
+        if not bounded:
+            net = sum(energies[i] * spreads[i, layer] for i in topology.sources(layer))
+            value = max(value, slope * net)
+        energies.append(sizes[layer] * value)
+
+    # A layer's gain is its |deltas|^2.
+    gains = [0.0] * top + [_OUTPUT_GAINS.get((network.output, settings["loss"]), 1.0)]
+    total: float = settings["l2"]
+    for (source, target), spread in reversed(spreads.items()):
+        total += gains[target] * (energies[source] + (source == target - 1))
+        gains[source] += gains[target] * units[source].slope * sizes[source] * spread
     return total
 
 
 def default_rate(network: Network, patterns: Patterns, settings: dict[str, Any]) -> float:
-    """(1 - momentum) / (curvature * (1 / 0.2 + (patterns in an update - 1) / 1.5))."""
-    summed = 1 if settings["update"].startswith("online") else patterns.count
-    summed = min(summed, settings["batch_size"] or summed)
-    mean_weight = heaviest = patterns.total_weight / patterns.count
+    """The rate for a Backpropagation with these settings, to two digits."""
+    count, update, momentum = patterns.count, settings["update"], settings["momentum"]
+    online = update.startswith("online")
+    summed = 1 if online else min(count, settings["batch_size"] or count)
+    average = settings["average"] and not online
+    mean_weight = heaviest = patterns.total_weight / count
     if patterns.weights is not None:
         heaviest = float(patterns.weights.max())
-    load = heaviest / _ONE_PATTERN + mean_weight * (summed - 1) / _MANY_PATTERNS
-    curvature = _curvature(network, patterns, settings["loss"]) + settings["l2"]
-    rate: float = (1 - settings["momentum"]) / (curvature * load)
-    if settings["average"] and not settings["update"].startswith("online"):
-        rate *= summed * mean_weight
-    return max(rate, 1e-300)
+
+    inputs = patterns.input_survey.scaled(network.input_scaling)
+    energy = sum(mean * mean for mean in inputs.mean) + sum(inputs.variance)
+    curvature = outlier = _curvature(network, energy, settings)
+    # A bounded output cannot run away from an outlier, and a full batch dilutes one.
+    if not _UNITS[network.output].bounded and summed < count:
+        extremes = zip(inputs.lowest, inputs.highest, strict=True)
+        energy = sum(max(low * low, high * high) for low, high in extremes)
+        outlier = _curvature(network, energy, settings)
+
+    # The rate is the inverse of a load: the curvature of an update, plus its noise.
+    carry = 1 / (1 - momentum)
+    load = summed * mean_weight * curvature / _UPDATE_SHARE
+    load *= max(1 + momentum, carry / _LONGEST_CARRY)
+    if summed < count:
+        # Each pattern of a short last group counts for more in its average.
+        boost = summed / (count % summed or summed) if average else 1
+        flattest = _FLATTEST_LAYER * len(network.hidden)
+        noise = max(
+            math.sqrt(mean_weight * heaviest) * max(curvature, flattest) / _PATTERN_SHARE,
+            max(heaviest, mean_weight * boost) * (curvature + outlier / _OUTLIER_SHARE),
+        )
+        if update == "online-immediate" and not all(_UNITS[f].bounded for f in network.hidden):
+            # Deltas sent through moved weights inflate these units, by count * rate^2 a pass.
+            noise = max(noise, mean_weight * math.sqrt(count / carry) * curvature / _DRIFT_SHARE)
+        load += noise * carry
+    rate = (summed * mean_weight if average else 1) / load
+    return float(f"{rate:.2g}") if rate > _SMALLEST_RATE else _SMALLEST_RATE

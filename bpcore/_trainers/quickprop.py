@@ -7,6 +7,11 @@ from numpy.typing import ArrayLike
 from bpcore import _checks
 from bpcore._network import Network
 from bpcore._trainers.base import Common, RateTrainer
+from bpcore._trainers.default_rate import default_rate
+
+_PUBLISHED_RATE = 0.55
+# What the gradient term is, in Backpropagation's words.
+_DESCENT = {"update": "batch", "batch_size": None, "average": True, "momentum": 0.0}
 
 
 class Quickprop(RateTrainer):
@@ -17,8 +22,12 @@ class Quickprop(RateTrainer):
         step = last step * min(g / (last g - g), growth_limit) - learning_rate * g
 
     The factor is `growth_limit` if the slope has not become shallower. The last term is left out
-    once g has changed sign. It trusts each parabola blindly, so on a linear output it may need `l2`
-    or a lower rate.
+    once g has changed sign. It trusts each parabola blindly, so the error can jump on the way.
+
+    Args:
+        learning_rate: None takes Fahlman's 0.55, or less if gradient descent on this network would
+            not be stable at that. A rate that is given is never rescaled.
+        growth_limit: The most by which a step can exceed the last.
 
     See `Trainer` for the keywords that every method takes.
     """
@@ -32,18 +41,23 @@ class Quickprop(RateTrainer):
         X: ArrayLike,
         Y: ArrayLike,
         *,
-        learning_rate: float = 0.55,
+        learning_rate: float | None = None,
         growth_limit: float = 1.75,
         **common: Unpack[Common],
     ) -> None:
+        if learning_rate is not None:
+            learning_rate = _checks.positive("learning_rate", learning_rate)
         self._settings = {
-            "learning_rate": _checks.positive("learning_rate", learning_rate),
+            "learning_rate": learning_rate,
             "growth_limit": _checks.positive("growth_limit", growth_limit),
         }
         super().__init__(network, X, Y, **common)
 
     def _native_settings(self) -> dict[str, Any]:
         settings = self._settings
+        if settings["learning_rate"] is None:
+            stable = default_rate(self._network, self._patterns, settings | _DESCENT)
+            settings["learning_rate"] = min(_PUBLISHED_RATE, stable)
         return {
             "rate": settings["learning_rate"],
             "growth": settings["growth_limit"],
