@@ -54,8 +54,8 @@ class GeneticAlgorithm(Trainer):
         }
         if self._mothers() == 0:
             raise ValueError(
-                f"mating_fraction={mating_fraction!r} of population={population} leaves no parents: "
-                "raise one of them"
+                f"mating_fraction={mating_fraction!r} of population={population} leaves no "
+                "parents: raise one of them"
             )
         super().__init__(network, X, Y, **common)
 

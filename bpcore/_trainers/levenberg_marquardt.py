@@ -1,6 +1,7 @@
 """Levenberg-Marquardt (Hagan and Menhaj 1994), and its Bayesian form (Foresee and Hagan 1997)."""
 
 import contextlib
+import itertools
 from typing import Unpack
 
 import numpy as np
@@ -16,6 +17,10 @@ MAX_PARAMETERS = 4000
 _SMALLEST_DAMPING = 1e-20
 _FIRST_DECAY = 0.01
 _BLOCK_CELLS = 1 << 17
+_FEWEST_COLUMNS = 512  # with fewer, adding a block's product to the total would cost more than it
+# Large products go tile by tile. Ctrl-C gets in between tiles, and NumPy is slow to mirror a large
+# symmetric product.
+_TILE = 384
 _BLOCK_GRAIN = 16  # the kernel pads a block's patterns to a whole number of vectors
 
 
@@ -26,15 +31,16 @@ class LevenbergMarquardt(SteppedTrainer):
 
         step = solve(J'J + damping * I, J'e)
 
-    A step that lowers the objective is kept, and `damping` is multiplied by `decrease`. Otherwise it
-    is multiplied by `increase` and the step is tried again. Past `max_damping` the run ends as
+    A step that lowers the objective is kept, and `damping` is multiplied by `decrease`. Otherwise
+    it is multiplied by `increase` and the step is tried again. Past `max_damping` the run ends as
     "stalled". J'J is added up in blocks, so memory does not grow with the patterns. It does grow
     with the square of the parameters, and the limit is 4,000 of them.
 
     Args:
         bayesian: Add decay / 2 * |parameters|^2 to the summed loss, and estimate the decay before
             each step as gamma * |e|^2 / ((errors - gamma) * |parameters|^2). gamma is the number of
-            parameters that the data determines. It takes the place of `l2`.
+            parameters that the data determines. It takes the place of `l2`. A sample weight counts
+            as that many repeats of its pattern.
 
     See `Trainer` for the keywords that every method takes.
     """
@@ -96,22 +102,31 @@ class LevenbergMarquardt(SteppedTrainer):
     def _normal_equations(self) -> tuple[Array, Array]:
         """Return J'J and J'e."""
         size, outputs = len(self._is_weight), self._network.layers[-1]
-        columns = max(_BLOCK_CELLS // size, 256)
+        columns = max(_BLOCK_CELLS // size, _FEWEST_COLUMNS)
         step = _BLOCK_GRAIN * max(1, min(columns // outputs, self._patterns.count) // _BLOCK_GRAIN)
         buffer = self._network._kernels.aligned_zeros((size + 1) * step * outputs)
         buffer = buffer.reshape(size + 1, -1)
         total = np.zeros((size + 1, size + 1))
+        tiles = list(itertools.combinations_with_replacement(_strips(size + 1), 2))
         for start in range(0, self._patterns.count, step):
             used = self._run.jacobian(start, min(step, self._patterns.count - start), buffer)
-            block = buffer[:, :used]
-            total += block @ block.T  # the errors are the block's last row
+            block = buffer[:, :used]  # the errors are its last row
+            for first, second in tiles:
+                total[first, second] += block[first] @ block[second].T
+        for first, second in tiles:
+            if first != second:
+                total[second, first] = total[first, second].T
         return total[:size, :size], total[size, :size]
 
     def _estimate_decay(self, memo: Memo, curvature: Array) -> float:
         decay, point = float(memo["decay"]), memo["point"].astype(np.float64)
         errors = self._patterns.total_weight * self._network.layers[-1]
-        eigenvalues = np.linalg.eigvalsh(curvature).clip(0)
-        determined = (eigenvalues / (eigenvalues + decay)).sum()
+        # Curvature below the rounding of J'J cannot be told from none.
+        shift = max(decay, np.finfo(self._network.dtype).eps * curvature.diagonal().max())
+        try:
+            determined = len(point) - shift * _trace_of_inverse(curvature, shift)
+        except np.linalg.LinAlgError:
+            return decay
         estimate = determined * 2 * memo["loss"] / ((errors - determined) * (point @ point))
         return float(estimate) if 0 < estimate < np.inf else decay
 
@@ -138,6 +153,23 @@ class LevenbergMarquardt(SteppedTrainer):
                     return _memo(moved, loss, damping, decay)
             damping *= settings["increase"]
         return None
+
+
+def _strips(size: int) -> list[slice]:
+    return [slice(start, start + _TILE) for start in range(0, size, _TILE)]
+
+
+def _trace_of_inverse(matrix: Array, shift: float) -> float:
+    """Of matrix + shift * I = LL'. It is |inverse of L|^2, much cheaper than the eigenvalues."""
+    shifted = matrix.copy()
+    np.fill_diagonal(shifted, matrix.diagonal() + shift)
+    lower = np.linalg.cholesky(shifted)
+    # NumPy cannot invert a triangle as such. Each strip of the inverse needs only those above it.
+    for strip in _strips(len(lower)):
+        above = slice(strip.start)
+        lower[strip, strip] = np.linalg.inv(lower[strip, strip])
+        lower[strip, above] = -lower[strip, strip] @ lower[strip, above] @ lower[above, above]
+    return float(np.vdot(lower, lower))
 
 
 def _memo(point: Array, loss: float, damping: float, decay: float) -> Memo:
