@@ -13,6 +13,7 @@ Names = tuple[str, ...] | None
 
 _READABLE = (np.dtype(np.float32), np.dtype(np.float64))
 _REFUSED_KINDS = {"U": "text", "S": "text", "T": "text", "c": "complex numbers", "M": "dates"}
+_NO_NUMBERS = (str, bytes, complex, np.complexfloating, type(None))
 _CHUNK_CELLS = 1 << 16
 
 # The latest conversion of each shape, so that a sweep's trainers share one copy of their data.
@@ -21,16 +22,11 @@ _conversions: "weakref.WeakValueDictionary[object, Array]" = weakref.WeakValueDi
 
 def as_floats(name: str, value: Any) -> Array:
     """Return a float32 or float64 array: the user's own memory, where that can be read."""
-    if type(value) is np.ndarray and value.dtype in _READABLE and value.flags.aligned:
+    if type(value) is np.ndarray and _is_readable(value):
         return value
     array = _as_array(name, value)
-    is_frame = hasattr(value, "columns")  # column-major, which is slow to gather rows from
-    if (
-        array.dtype in _READABLE
-        and array.flags.aligned
-        and hasattr(value, "shape")
-        and not is_frame
-    ):
+    # A list has no memory to borrow. A frame's is column-major, which is slow to gather rows from.
+    if _is_readable(array) and hasattr(value, "shape") and not hasattr(value, "columns"):
         return array
     if array.dtype.kind == "O":
         array = _from_objects(name, array, column_names(value))
@@ -47,11 +43,23 @@ def as_floats(name: str, value: Any) -> Array:
     return copy
 
 
+def _is_readable(array: Array) -> bool:
+    return array.dtype in _READABLE and array.flags.aligned
+
+
+def plain(array: Array) -> Array:
+    """Undo what transport does to an array: joblib maps it, and Dask may leave it unaligned."""
+    return np.require(array, array.dtype.newbyteorder("="), ["ALIGNED", "ENSUREARRAY"])
+
+
 def _as_array(name: str, value: Any) -> Array:
     if value is None:
         raise TypeError(f"{name} must be an array of numbers, got None")
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but must be dense: pass {name}.toarray()")
+    rows = value if isinstance(value, list | tuple) else ()
+    if any(hasattr(kind, "recordmask") for kind in set(map(type, rows))):
+        value = np.ma.array(value)  # asarray would drop the rows' masks
     if hasattr(value, "recordmask") and np.ma.is_masked(value):
         place = describe_place(np.argwhere(value.mask)[0])
         raise ValueError(f"{name} has a masked cell at {place}: fill it in or drop the row")
@@ -62,32 +70,39 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def _from_objects(name: str, array: Array, names: Names) -> Array:
-    """Mixed frames arrive as objects. float() would also take text, which is refused here."""
-    if not any(issubclass(kind, (str, bytes, complex)) for kind in set(map(type, array.flat))):
+    """Mixed frames arrive as objects. NumPy would also convert text, None and complex numbers."""
+    if not any(issubclass(kind, _NO_NUMBERS) for kind in set(map(type, array.flat))):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             return array.astype(np.float64)
     for position, cell in np.ndenumerate(array):
-        if isinstance(cell, (str, bytes)):
-            found = f"text ({cell!r})"
-        elif isinstance(cell, complex):
-            found = "a complex number"
-        elif cell is None or type(cell).__name__ == "NAType":
-            raise ValueError(f"{name} has a missing value at {describe_place(position, names)}")
-        elif _is_number(cell):
-            continue
-        else:
-            found = f"a value of type {type(cell).__name__}"
-        place = f" at {describe_place(position, names)}" if position else ""
-        raise TypeError(f"{name} holds {found}{place}, but must hold real numbers")
+        _check_cell(name, cell, position, names)
     raise TypeError(f"{name} must hold real numbers")
 
 
-def _is_number(cell: Any) -> bool:
-    try:
-        float(cell)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return True
+def _check_cell(name: str, cell: Any, position: tuple[int, ...], names: Names) -> None:
+    place = f" at {describe_place(position, names)}" if position else ""
+    if cell is None or type(cell).__name__ == "NAType":
+        raise ValueError(f"{name} has a missing value{place}")
+    if isinstance(cell, str | bytes):
+        found = f"text ({cell!r})"
+    elif isinstance(cell, complex | np.complexfloating):
+        found = "a complex number"
+    else:
+        try:
+            float(cell)
+        except OverflowError:
+            raise ValueError(f"{name} has a number too large for float64{place}") from None
+        except (TypeError, ValueError):
+            found = f"a value of type {type(cell).__name__}"
+        else:
+            return
+    raise TypeError(f"{name} holds {found}{place}, but must hold real numbers")
+
+
+def saved_names(names: Any, columns: int) -> Names:
+    if names is not None and len(names) != columns:
+        raise ValueError(f"there are {len(names)} column names for {columns} columns")
+    return None if names is None else tuple(map(str, names))
 
 
 def column_names(value: Any) -> Names:
@@ -101,8 +116,9 @@ def check_names(name: str, value: Any, learned: Names) -> None:
     if learned is None:
         return
     found = column_names(value)
-    if found is None and hasattr(value, "iloc") and set(map(str, value.index)) & set(learned):
-        found = tuple(map(str, value.index))
+    if found is None and hasattr(value, "iloc") and len(value) == len(learned):
+        labels = tuple(map(str, value.index))
+        found = labels if set(labels) & set(learned) else None
     if found is None or found == learned:
         return
     missing = [column for column in learned if column not in found]
@@ -113,7 +129,8 @@ def check_names(name: str, value: Any, learned: Names) -> None:
             f"missing {missing}, unexpected {unknown}"
         )
     raise ValueError(
-        f"{name} has its columns in the order {list(found)}, but the network learned {list(learned)}"
+        f"{name} has its columns in the order {list(found)}, "
+        f"but the network learned {list(learned)}"
     )
 
 

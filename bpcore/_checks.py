@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,9 +16,12 @@ _BOOLEANS = (bool, np.bool_)
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int = 2**62) -> int:
-    if type(value) is not int and (isinstance(value, _BOOLEANS) or not hasattr(value, "__index__")):
+    try:
+        number = None if isinstance(value, _BOOLEANS) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    number = operator.index(value)
     if number < lowest:
         raise ValueError(f"{name} must be at least {lowest}, got {number}")
     if number > highest:
@@ -40,7 +43,10 @@ def number(
         isinstance(value, _BOOLEANS) or not isinstance(value, numbers.Real)
     ):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    result = float(value)
+    try:
+        result = float(value)
+    except OverflowError:
+        result = math.inf
     if not math.isfinite(result):
         expected = "finite"
     elif above is not None and result <= above:
@@ -71,6 +77,18 @@ def choice(name: str, value: T, choices: Collection[str | None]) -> T:
         return value
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def list_of(name: str, values: Iterable[T], kind: type) -> list[T]:
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list of {kind.__name__}, got {type(values).__name__}")
+    listed = list(values)
+    for place, value in enumerate(listed):
+        if not isinstance(value, kind):
+            raise TypeError(
+                f"{name}[{place}] must be a {kind.__name__}, got {type(value).__name__}"
+            )
+    return listed
 
 
 def seed(value: object) -> int:

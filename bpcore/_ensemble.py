@@ -1,7 +1,7 @@
 """The average of several networks."""
 
 from collections.abc import Iterable
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,22 +19,16 @@ class Ensemble:
     """
 
     def __init__(self, networks: Iterable[Network]) -> None:
-        if not isinstance(networks, Iterable):
-            raise TypeError(f"networks must be a list of Network, got {type(networks).__name__}")
-        self._networks = tuple(networks)
+        self._networks = tuple(_checks.list_of("networks", networks, Network))
         if not self._networks:
             raise ValueError("networks is empty, but an ensemble needs at least one")
-        for place, network in enumerate(self._networks):
-            if not isinstance(network, Network):
-                raise TypeError(
-                    f"networks[{place}] must be a Network, got {type(network).__name__}"
-                )
-        for role, kinds in {
+        found: dict[str, set[Any]] = {
             "numbers of inputs": {network.layers[0] for network in self._networks},
             "numbers of outputs": {network.layers[-1] for network in self._networks},
             "input columns": {network.input_names for network in self._networks} - {None},
             "target columns": {network.target_names for network in self._networks} - {None},
-        }.items():
+        }
+        for role, kinds in found.items():
             if len(kinds) > 1:
                 raise ValueError(f"networks have different {role}, but must agree: {list(kinds)}")
 

@@ -29,22 +29,26 @@ def checked_path(name: str, path: object) -> str:
     return os.fsdecode(path)
 
 
+def resolve(name: str, path: object) -> str:
+    """The absolute path. A symbolic link is followed, so that writing does not replace it."""
+    return os.path.realpath(checked_path(name, path))
+
+
 def new_token() -> str:
     return os.urandom(8).hex()
 
 
-def write(path: Path, contents: dict[str, Any], token: str | None = None) -> None:
-    """Write nested dicts of JSON values and arrays. The token tells this write from all others."""
+def write(path: Path, contents: dict[str, Any]) -> None:
+    """Write nested dicts of JSON values and arrays. An old file stays whole if this fails."""
     import json
     import shutil
 
-    target = os.path.realpath(checked_path("path", path))
+    target = resolve("path", path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise ValueError(f"path must name a regular file, got {os.fspath(path)!r}")
-    token = token or new_token()
     arrays: dict[str, Any] = {}
-    header = {"format": FORMAT, "version": VERSION, "token": token, **_detach(contents, "", arrays)}
-    temporary = os.path.join(os.path.dirname(target), f".bpcore-{token}.tmp")
+    header = {"format": FORMAT, "version": VERSION, **_detach(contents, "", arrays)}
+    temporary = os.path.join(os.path.dirname(target), f".bpcore-{new_token()}.tmp")
     try:
         with open(temporary, "xb") as file:
             if os.path.exists(target):
@@ -92,7 +96,7 @@ def blaming_damage(path: Path) -> Iterator[None]:
 
 
 def read(path: Path, *, with_arrays: bool = True) -> dict[str, Any]:
-    """Return what `write` was given, and the file's "token"."""
+    """Return what `write` was given."""
     import json
     import zipfile
 
@@ -123,10 +127,10 @@ def read(path: Path, *, with_arrays: bool = True) -> dict[str, Any]:
 
 
 def token_of(path: Path) -> str | None:
-    """None for anything but a bpcore file."""
+    """What tells one save of a trainer from all others. None for any other file."""
     try:
-        return str(read(path, with_arrays=False).get("token")) if os.path.isfile(path) else None
-    except ValueError:
+        return str(read(path, with_arrays=False)["token"]) if os.path.isfile(path) else None
+    except (ValueError, KeyError):
         return None
 
 
@@ -137,10 +141,12 @@ class _Archive:
         self._archive, self._unread = archive, size
 
     def has_text(self, name: str) -> bool:
+        """Whether a member is there, and looks like a JSON object held in bytes."""
         if f"{name}.npy" not in self._archive.namelist():
             return False
         with self._archive.open(f"{name}.npy") as member:
-            return b"u1'" in member.read(128)
+            description, _, text = member.read(256).partition(b"\n")
+        return b"u1'" in description and text.startswith(b"{")
 
     def read(self, name: str) -> Array:
         member = self._archive.getinfo(f"{name}.npy")

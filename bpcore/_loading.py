@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from bpcore import _files
 from bpcore._ensemble import Ensemble
 from bpcore._network import Network
+from bpcore._patterns import as_table
 from bpcore._trainers.base import Trainer, restore_trainer
 
 
@@ -45,17 +46,16 @@ def load_trainer(path: _files.Path, X: ArrayLike, Y: ArrayLike) -> Trainer:
         network = restore_network(contents["network"])
         data, token = contents["data"], str(contents["token"])
         count, weights, fingerprint = data["patterns"], data["sample_weight"], data["fingerprint"]
+        if weights is not None:
+            _files.shaped(data, "sample_weight", count)
     refusal = f"X and Y are not the data that the run in {os.fspath(path)} had"
-    patterns = network._read(X, Y, weights if weights is None or len(weights) == _rows(X) else None)
-    if len(patterns.inputs) != count:
-        raise ValueError(f"{refusal}: it had {count} patterns, got {len(patterns.inputs)}")
+    found = len(as_table("X", X, network.layers[0], "inputs"))
+    if found != count:
+        raise ValueError(f"{refusal}: it had {count} patterns, got {found}")
+    patterns = network._read(X, Y, weights)
     if patterns.fingerprint() != fingerprint:
         raise ValueError(f"{refusal}: the values or their order differ")
     with _files.blaming_damage(path):
         trainer = restore_trainer(network, patterns, contents["trainer"])
     trainer._own_files.add(token)
     return trainer
-
-
-def _rows(X: Any) -> int | None:
-    return len(X) if hasattr(X, "__len__") else None

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bpcore import _checks, _files, _topology
-from bpcore._arrays import Array, Names, as_floats, check_names, column_names
+from bpcore._arrays import Array, Names, as_floats, check_names, column_names, saved_names
 from bpcore._kernels import kernels
 from bpcore._patterns import Patterns, as_table, choose_loss, refuse_values
 from bpcore._reports import ErrorReport
-from bpcore._scaling import Scaling, float32_resolves, frozen_scaling
+from bpcore._scaling import Scaling, float32_resolves, saved_scaling, scaling_key
 from bpcore._topology import Link
 from bpcore._views import Views, assign
 
@@ -27,7 +27,7 @@ _INITIAL_WEIGHTS = -1  # the random stream's purpose
 def precision_of(dtype: DTypeLike) -> str:
     try:
         code = None if dtype is None else np.dtype(dtype).char
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         code = None
     if code not in ("f", "d"):
         raise ValueError(f"dtype must be 'float32' or 'float64', got {dtype!r}")
@@ -93,9 +93,14 @@ class Network:
     def _rebuild(self, inputs: Scaling | None, targets: Scaling | None, flat: bool) -> None:
         self._input_scaling, self._target_scaling, self._flat = inputs, targets, flat
         doubles = self._precision == "float64" or not float32_resolves(targets)
-        self._native = self._kernels.NativeModel(
+        native = self._kernels.NativeModel(
             self._layout, self._memory, inputs, targets, doubles, flat
         )
+        if hasattr(self, "_native"):
+            self._native.hand_over_to(native)
+        self._native: interface.NativeModel = native
+        # Equal for networks that differ only in their parameters, and so can share vector lanes.
+        self._model_key = (self._layout, scaling_key(inputs), scaling_key(targets))
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -351,11 +356,11 @@ class Network:
         Network.__init__(self, **shape, **settings)
         self._parameters[:] = parameters
         self._had_trainer = _checks.flag("had_trainer", state["had_trainer"])
-        self._input_names = _saved_names(state["input_names"], self.layers[0])
-        self._target_names = _saved_names(state["target_names"], self.layers[-1])
+        self._input_names = saved_names(state["input_names"], self.layers[0])
+        self._target_names = saved_names(state["target_names"], self.layers[-1])
         self._rebuild(
-            _saved_scaling(state, "input_scaling", self.layers[0]),
-            _saved_scaling(state, "target_scaling", self.layers[-1]),
+            saved_scaling(state["input_scaling"], self.layers[0]),
+            saved_scaling(state["target_scaling"], self.layers[-1]),
             _checks.flag("flat", state["flat"]) and self.layers[-1] == 1,
         )
 
@@ -371,18 +376,3 @@ class Network:
         if self._input_scaling:
             parts.append("scaled inputs" + (" and targets" if self._target_scaling else ""))
         return f"Network({', '.join(parts)})"
-
-
-def _saved_names(names: Any, columns: int) -> Names:
-    if names is not None and len(names) != columns:
-        raise ValueError(f"there are {len(names)} column names for {columns} columns")
-    return None if names is None else tuple(map(str, names))
-
-
-def _saved_scaling(state: dict[str, Any], name: str, columns: int) -> Scaling | None:
-    if state[name] is None:
-        return None
-    table = _files.shaped(state, name, 2, columns)
-    if not (np.isfinite(table).all() and (table[1] > 0).all()):
-        raise ValueError(f"{name} must be finite, with positive scales")
-    return frozen_scaling(*table)

@@ -1,12 +1,13 @@
 """Checks inputs, targets and sample weights against a network, once, at the door."""
 
 import math
+from collections.abc import Hashable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from bpcore import _checks
-from bpcore._arrays import Array, Names, as_floats, chunks, column_names, describe_place
+from bpcore._arrays import Array, Names, as_floats, chunks, column_names, describe_place, plain
 from bpcore._kernels import kernels
 from bpcore._scaling import Scaling, Survey
 from bpcore._topology import Topology
@@ -106,7 +107,7 @@ class Patterns:
         self.count = len(self.inputs)
         self.total_weight = float(self.count)
         if sample_weight is not None:
-            self._weigh(sample_weight)
+            self._weigh(prefix + "sample_weight", sample_weight)
         self.target_survey = self._survey("Y", self.targets, self.target_names)
         self._input_survey: Survey | None = None
         self._fingerprint: str | None = None
@@ -114,22 +115,22 @@ class Patterns:
             self.target_names = None
             self._check_labels(units)
 
-    def _weigh(self, sample_weight: Any) -> None:
-        weights = as_floats("sample_weight", sample_weight)
+    def _weigh(self, name: str, sample_weight: Any) -> None:
+        weights = as_floats(name, sample_weight)
         if weights.shape != (self.count,):
             raise ValueError(
-                f"sample_weight has shape {weights.shape}, but needs one value for each pattern: "
+                f"{name} has shape {weights.shape}, but needs one value for each pattern: "
                 f"expected ({self.count},)"
             )
         lowest, highest = _WEIGHT_RANGE
         kept = (weights >= lowest) & (weights <= highest)
         for row in np.flatnonzero(~kept & (weights != 0))[:1]:
             raise ValueError(
-                f"sample_weight has {weights[row]:g} at row {row}, but must be finite and not "
+                f"{name} has {weights[row]:g} at row {row}, but must be finite and not "
                 f"negative: zero, or from {lowest:g} to {highest:g}"
             )
         if not kept.any():
-            raise ValueError("sample_weight is all zero, which leaves no patterns")
+            raise ValueError(f"{name} is all zero, which leaves no patterns")
         if not kept.all():
             self.rows = np.flatnonzero(kept).astype(np.uint32)
             self.count = len(self.rows)
@@ -167,8 +168,8 @@ class Patterns:
         )
         if row is not None:
             raise ValueError(
-                f"{self.prefix}Y has the label {self.targets[row, 0]:g} at row {row}, but a softmax "
-                f"output of {classes} units needs whole numbers from 0 to {classes - 1}"
+                f"{self.prefix}Y has the label {self.targets[row, 0]:g} at row {row}, but a "
+                f"softmax output of {classes} units needs whole numbers from 0 to {classes - 1}"
             )
 
     def check_reach(self, output: str) -> None:
@@ -216,12 +217,9 @@ class Patterns:
 
         return self._first_target_row(is_no_class) is None
 
-    def _tables(self) -> list[Array]:
-        return [table for table in (self.inputs, self.targets, self.weights) if table is not None]
-
-    def memory_key(self) -> tuple[object, ...]:
-        """Equal for patterns that read the very same memory."""
-        return tuple([kernels("float64").memory_key(table) for table in self._tables()])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, plain(value) if isinstance(value, np.ndarray) else value)
 
     def fingerprint(self) -> str:
         """A hash of the values, whatever their dtype or order in memory."""
@@ -229,9 +227,26 @@ class Patterns:
 
         if self._fingerprint is None:
             digest = hashlib.sha256()
-            for table in self._tables():
+            for table in (self.inputs, self.targets, self.weights):
+                if table is None:
+                    continue
                 digest.update(repr(table.shape).encode())
                 for _, rows in chunks(table):
                     digest.update(np.ascontiguousarray(rows, "<f8").data)
             self._fingerprint = digest.hexdigest()
         return self._fingerprint
+
+
+def data_keys(sets: list[Patterns]) -> list[Hashable]:
+    """A key for each set of patterns, equal for those that have equal values."""
+    locate = kernels("float64").memory_key
+    numbers: dict[Hashable, int] = {}
+    keys: list[Hashable] = []
+    for patterns in sets:
+        weights = None if patterns.weights is None else locate(patterns.weights)
+        memory = (locate(patterns.inputs), locate(patterns.targets), weights)
+        keys.append(numbers.setdefault(memory, len(numbers)))
+    if len(numbers) == 1:
+        return keys  # the usual sweep, which needs no pass over the values
+    hashes = {key: each.fingerprint() for key, each in dict(zip(keys, sets, strict=True)).items()}
+    return [hashes[key] for key in keys]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -174,6 +174,5 @@ class Trace(NamedTuple):
 
 def _labelled(label: str, array: Array) -> str:
     prefix = f"  {label:<14}"
-    return prefix + np.array2string(
-        array, max_line_width=100, prefix=prefix, formatter={"all": lambda x: f"{x + 0:.6g}"}
-    )
+    formatter: Any = {"all": lambda value: f"{value + 0:.6g}"}  # adding 0 turns -0 into 0
+    return prefix + np.array2string(array, max_line_width=100, prefix=prefix, formatter=formatter)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,24 @@ class Scaling(NamedTuple):
     scale: Array
 
 
+def scaling_key(scaling: Scaling | None) -> bytes | None:
+    return None if scaling is None else scaling.mean.tobytes() + scaling.scale.tobytes()
+
+
 def frozen_scaling(mean: object, scale: object) -> Scaling:
     table = np.array([mean, scale], np.float64)
     table.flags.writeable = False
     return Scaling(table[0], table[1])
+
+
+def saved_scaling(table: Any, columns: int) -> Scaling | None:
+    """Check a file's row of means and row of scales."""
+    if table is None:
+        return None
+    table = np.asarray(table, np.float64)
+    if table.shape != (2, columns) or not (np.isfinite(table).all() and (table[1] > 0).all()):
+        raise ValueError(f"a scaling must have {columns} finite means and positive scales")
+    return frozen_scaling(*table)
 
 
 def float32_resolves(scaling: Scaling | None) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from bpcore import _checks
@@ -85,10 +85,6 @@ class Topology:
             self._layouts[kernels] = layout
         return self._layouts[kernels]
 
-    @property
-    def key(self) -> tuple[object, ...]:
-        return self.sizes, self.activations, self.shortcuts
-
     def __str__(self) -> str:
         return "-".join(map(str, self.sizes)) + ("-x" if self.shortcuts == "input-output" else "")
 
@@ -101,7 +97,7 @@ def describe(layers: Any, hidden: Any, output: str, shortcuts: str | None) -> To
     _checks.choice("shortcuts", shortcuts, SHORTCUTS)
     if isinstance(layers, str):
         layers, shortcuts = _parse(layers, shortcuts)
-    elif not isinstance(layers, Iterable) or not hasattr(layers, "__len__"):
+    elif not isinstance(layers, list | tuple | range) and getattr(layers, "ndim", 0) != 1:
         raise TypeError(f"layers must be a list of sizes or a string like '2-3-1', got {layers!r}")
     if not 2 <= len(layers) <= MAX_LAYERS:
         raise ValueError(

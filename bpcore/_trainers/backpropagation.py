@@ -24,8 +24,9 @@ class Backpropagation(RateTrainer):
     moves it by learning_rate * sum(delta * value) + momentum * step.
 
     Args:
-        learning_rate: None chooses one from the network and the patterns summed in an update.
-            A rate that is given is never rescaled.
+        learning_rate: None chooses one from the network and the patterns summed in an update,
+            and chooses again if `set_data` changes their number. A rate that is given or set is
+            never rescaled.
         momentum: From 0 up to, but not including, 1.
         nesterov: Use Nesterov's variant.
         update: "online" moves the weights after each pattern. "online-immediate" does so top layer
@@ -73,6 +74,7 @@ class Backpropagation(RateTrainer):
             "average": _checks.flag("average", average),
             "shuffle": _checks.flag("shuffle", shuffle),
         }
+        self._chooses_rate = learning_rate is None
         super().__init__(network, X, Y, **common)
 
     @classmethod
@@ -94,6 +96,20 @@ class Backpropagation(RateTrainer):
             "averages": settings["average"] and not online,
             "shuffles": settings["shuffle"],
         }
+
+    def _patterns_in_update(self) -> int:
+        if self._settings["update"].startswith("online"):
+            return 1
+        return min(self._patterns.count, self._settings["batch_size"] or self._patterns.count)
+
+    def _initialise_state(self) -> None:
+        self._summed = self._patterns_in_update()
+
+    def _forget_data(self) -> None:
+        before, self._summed = self._summed, self._patterns_in_update()
+        if self._chooses_rate and self._summed != before:
+            rate = default_rate(self._network, self._patterns, self._settings)
+            self._run.rate = self._settings["learning_rate"] = rate
 
     def trace(self, x: ArrayLike, y: ArrayLike) -> Trace:
         """Return one pattern's net inputs, values, deltas and steps. Nothing changes.

@@ -1,28 +1,23 @@
 """The interface that every training method shares."""
 
-import errno
-import os
-import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bpcore import _checks, _files
-from bpcore._arrays import Array
+from bpcore._arrays import Array, plain
 from bpcore._network import Network
 from bpcore._patterns import Patterns, choose_loss
 from bpcore._progress import ProgressBar
 from bpcore._reports import Result
-from bpcore._trainers.call import Call, StopRules
-
-if TYPE_CHECKING:
-    from bpcore._kernels.interface import Team
-
-CHECKPOINT_SECONDS = 60
+from bpcore._trainers.call import Call
+from bpcore._trainers.checkpoint import Checkpoint
+from bpcore._trainers.stop_rules import NO_GOAL, StopRules
 
 _METHODS: dict[str, type["Trainer"]] = {}
+_SAVED_PROGRESS = ("iterations", "first_mass", "second_mass", "best_iteration", "waited")
 
 
 class DivergenceError(ArithmeticError):
@@ -98,9 +93,9 @@ class Trainer:
         )
         self._run.threads = settings["threads"] or 0
         self._run.set_patterns(network._bind(self._patterns))
-        # Where the method stood when a call with validation last ended. See Call.
+        # Where the method stood when a call with validation last ended. See Validation.
         self._parked: Array | None = None
-        self._call: Call | None = None
+        # The tokens of the files that it wrote or came from.
         self._own_files: set[str] = set()
         self._initialise_state()
 
@@ -126,9 +121,9 @@ class Trainer:
     def _check_memo(self, memo: dict[str, Array]) -> None:
         raise ValueError(f"{type(self).__name__} keeps no memo")
 
-    def _advance(self, iterations: int, seconds: float, team: "Team | None" = None) -> bool:
+    def _advance(self, iterations: int, seconds: float) -> bool:
         """Run some of a call's iterations, and return whether the call has stopped."""
-        return self._run.advance(iterations, seconds, team)
+        return self._run.advance(iterations, seconds)
 
     # The interface.
 
@@ -157,7 +152,7 @@ class Trainer:
         """Run one iteration. A method that has stalled does nothing."""
         run = self._run
         with run.claim:
-            run.begin(1, -1, -1, None, 0, False)
+            run.begin(1, NO_GOAL, NO_GOAL, None, 0, False)
             self._advance(1, 0)
             if run.stop_reason == "diverged":
                 raise self._divergence()
@@ -194,44 +189,35 @@ class Trainer:
             FileExistsError: `checkpoint` is a file that this trainer neither wrote nor came from.
         """
         rules = StopRules(
-            max_iterations,
-            tolerance=tolerance,
-            target_error=target_error,
-            max_seconds=max_seconds,
-            validation=validation,
-            patience=patience,
-            callback=callback,
+            max_iterations, tolerance, target_error, max_seconds, validation, patience, callback
         )
-        if checkpoint is not None:
-            # Fixed now, in case a callback changes the working directory.
-            checkpoint = os.path.realpath(_files.checked_path("checkpoint", checkpoint))
+        saver = Checkpoint(self, checkpoint)
         bar = ProgressBar(progress, rules.max_iterations, type(self).__name__, "it")
-        with self._run.claim, bar:
+        with self._run.claim:
             call = Call(self, rules)
-            if checkpoint is not None:
-                self._save_checkpoint(checkpoint)  # a bad path should fail now, not in a minute
+            saver.save()  # a bad path should fail now, not in a minute
             try:
-                with call:
-                    self._watch(call, bar, checkpoint)
+                with bar:
+                    result = self._watch(call, bar, saver)
             except KeyboardInterrupt:
-                if checkpoint is not None:
-                    self._save_checkpoint(checkpoint)
+                saver.save()
                 raise
-            result = call.result()
-            if result.stop_reason == "diverged":
-                raise self._divergence()
-            bar.show(result.iterations, result.error)
-            if checkpoint is not None:
-                self._save_checkpoint(checkpoint)
+            saver.save()
             return result
 
-    def _watch(self, call: Call, bar: ProgressBar, checkpoint: str | None) -> None:
-        saved = time.monotonic()
-        while not call.advance():
-            bar.show(call.iterations, self._run.latest_error)
-            if checkpoint is not None and time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                self._save_checkpoint(checkpoint)
-                saved = time.monotonic()
+    def _watch(self, call: Call, bar: ProgressBar, saver: Checkpoint) -> Result:
+        try:
+            call.start()
+            while not call.advance():
+                bar.show(call.iterations, self._run.latest_error)
+                saver.save_if_due()
+        finally:
+            call.end()
+        result = call.result()
+        if result.stop_reason == "diverged":
+            raise self._divergence()
+        bar.show(result.iterations, result.error)
+        return result
 
     def _divergence(self) -> DivergenceError:
         return DivergenceError(
@@ -260,50 +246,41 @@ class Trainer:
             "fingerprint": self._patterns.fingerprint(),
             "sample_weight": None if weights is None else weights[:, 0],
         }
-        contents = {"network": self._network.__getstate__(), "trainer": state, "data": data}
-        token = _files.new_token()
+        token, network = _files.new_token(), self._network.__getstate__()
         # Known before the write, which Ctrl-C may cut short on either side of its rename.
         self._own_files.add(token)
-        _files.write(path, contents, token)
-
-    def _save_checkpoint(self, path: str) -> None:
-        if os.path.lexists(path) and _files.token_of(path) not in self._own_files:
-            raise FileExistsError(
-                errno.EEXIST,
-                "checkpoint is a file that this trainer neither wrote nor was loaded from. Resume "
-                "it with bpcore.load_trainer, delete it or choose another path",
-                path,
-            )
-        self.save(path)
+        _files.write(path, {"token": token, "network": network, "trainer": state, "data": data})
 
     def _state(self) -> dict[str, Any]:
         run = self._run
         run.claim.check_between_iterations()
-        parked = self._parked if self._call is None else self._call.place()
+        parked, progress = self._parked, run.progress
         return {
             "method": next(c.__name__ for c in type(self).__mro__ if "_method" in vars(c)),
             "settings": self.settings,
-            "progress": {name: value for name, value in run.progress.items() if name in _SAVED},
-            "best_loss": None if parked is None else np.array(run.progress["best_loss"]),
+            "progress": {name: progress[name] for name in _SAVED_PROGRESS},
+            "best_loss": None if parked is None else np.array(progress["best_loss"]),
             "best": None if parked is None else run.best.copy(),
-            "parked": parked,
+            "parked": None if parked is None else parked.copy(),
             "state": run.state.copy(),
             "memo": run.memo,
         }
 
     def _load_state(self, state: dict[str, Any]) -> None:
         run, size = self._run, len(self._network._parameters)
-        progress = {name: state["progress"][name] for name in _SAVED}
+        progress = {name: state["progress"][name] for name in _SAVED_PROGRESS}
         _checks.whole_number("iterations", progress["iterations"], 0, 2**61)
         self._parked = None
         if state["parked"] is not None:
             self._parked = _files.shaped(state, "parked", size)
             run.best[:] = _files.shaped(state, "best", size)
             progress["best_loss"] = float(_files.shaped(state, "best_loss"))
-        if state["memo"] is not None:
-            self._check_memo(state["memo"])
+        memo = state["memo"]
+        if memo is not None:
+            memo = {name: plain(array) for name, array in memo.items()}
+            self._check_memo(memo)
         run.state[:] = state["state"]
-        run.progress, run.memo = run.progress | progress, state["memo"]
+        run.progress, run.memo = run.progress | progress, memo
         run.set_patterns(self._network._bind(self._patterns))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -313,15 +290,12 @@ class Trainer:
         settings = ", ".join(
             f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
             for name, value in self._settings.items()
-            if value is not None
+            if value is not None or name != "threads"
         )
         return (
             f"{type(self).__name__}({self._network._topology}, {self._patterns.count:,} patterns, "
             f"{self.iterations:,} iterations done, {settings})"
         )
-
-
-_SAVED = ("iterations", "first_mass", "second_mass", "best_iteration", "waited")
 
 
 def restore_trainer(
@@ -343,6 +317,7 @@ class RateTrainer(Trainer):
     """A method that has a learning rate."""
 
     _advice = "lower learning_rate, or standardise the data"
+    _chooses_rate = False  # true while the rate is a default that follows the patterns
 
     @property
     def learning_rate(self) -> float:
@@ -353,3 +328,11 @@ class RateTrainer(Trainer):
     def learning_rate(self, value: float) -> None:
         self._run.claim.check_between_iterations()
         self._run.rate = self._settings["learning_rate"] = _checks.positive("learning_rate", value)
+        self._chooses_rate = False
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"chooses_rate": self._chooses_rate}
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        super()._load_state(state)
+        self._chooses_rate = _checks.flag("chooses_rate", state["chooses_rate"])
