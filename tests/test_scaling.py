@@ -1,0 +1,118 @@
+"""Standardisation, explicit and automatic."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bpcore as bp
+from tests.problems import XOR_X, XOR_Y, smooth_data
+
+X, Y = smooth_data(100)
+RAW_X, RAW_Y = X * [1000, 1, 0.001] + [5000, 0, 1], Y * [300, 2] + [1000, -5]
+
+
+def regressor(**keywords):
+    return bp.Network([3, 8, 2], hidden="tanh", output="linear", seed=0, **keywords)
+
+
+def standard(table):
+    return (table - table.mean(axis=0)) / table.std(axis=0)
+
+
+def test_errors_are_in_raw_units_and_the_loss_in_scaled_ones():
+    scaled, plain = regressor(dtype="float64"), regressor(dtype="float64")
+    assert scaled.standardize(RAW_X, RAW_Y) is scaled
+    assert_allclose(scaled.input_scaling, [RAW_X.mean(axis=0), RAW_X.std(axis=0)])
+    assert_allclose(scaled.target_scaling, [RAW_Y.mean(axis=0), RAW_Y.std(axis=0)])
+    result = bp.Adam(scaled, RAW_X, RAW_Y, l2=0.1).train(5)
+    bp.Adam(plain, standard(RAW_X), standard(RAW_Y), l2=0.1).train(5)
+    assert_allclose(scaled.parameters, plain.parameters, atol=1e-9)
+    expected = plain.predict(standard(RAW_X)) * RAW_Y.std(axis=0) + RAW_Y.mean(axis=0)
+    assert_allclose(scaled.predict(RAW_X), expected)
+    report, errors = scaled.evaluate(RAW_X, RAW_Y), RAW_Y - expected
+    assert_allclose([report.rms, result.error], np.sqrt((errors**2).mean()))
+    assert_allclose(report.max_error, abs(errors).max())
+    found, wanted = scaled.gradient(RAW_X, RAW_Y), plain.gradient(standard(RAW_X), standard(RAW_Y))
+    assert_allclose(np.hstack(found), np.hstack(wanted), atol=1e-7)
+
+
+@pytest.mark.parametrize(("rule", "figure"), [("tolerance", "max_error"), ("target_error", "rms")])
+def test_goals_are_in_raw_units(rule, figure):
+    network = regressor()
+    result = bp.Rprop(network, RAW_X, RAW_Y).train(2000, **{rule: 10})
+    assert result.stop_reason == rule
+    assert 5 < getattr(network.evaluate(RAW_X, RAW_Y), figure) <= 10
+    assert result.history.error[-2] == pytest.approx(result.error, rel=0.5)
+
+
+def test_the_stored_scaling_is_read_only():
+    with pytest.raises(ValueError, match="read-only"):
+        regressor().standardize(RAW_X).input_scaling.mean[0] = 0
+
+
+def test_standardize_refuses_to_change_what_was_learned():
+    with pytest.raises(ValueError, match="already standardised"):
+        regressor().standardize(X).standardize(X)
+    with pytest.raises(ValueError, match="has had a trainer"):
+        bp.Adam(regressor(), X, Y).network.standardize(X)
+    with pytest.raises(ValueError, match="output='linear'"):
+        bp.Network([3, 2]).standardize(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "targets", "scales"),
+    [
+        (X, Y, False),
+        (X * 9.9, Y * 9.9, False),
+        (X * [1, 0, 1], Y, False),
+        (X * [1, 11, 1], Y, True),
+        (X - [0, 11, 0], Y, True),
+        (X * [1, 0.004, 1], Y, True),
+        (X, Y + 10, True),
+        (X, Y * 0.01, True),
+    ],
+)
+def test_raw_units_are_scaled_automatically(inputs, targets, scales):
+    network = bp.Adam(regressor(), inputs, targets).network
+    assert (network.input_scaling is not None) == (network.target_scaling is not None) == scales
+    assert ("scaled" in repr(network)) == scales
+
+
+def test_when_automatic_scaling_keeps_away():
+    edited, second = regressor(), bp.Adam(regressor(), X, Y).network
+    edited.biases[1] = 0.5
+    for network in (edited, second, regressor(auto_scale=False)):
+        assert bp.Adam(network, RAW_X, RAW_Y).network.input_scaling is None
+    assert bp.Adam(bp.Network("2-3-1"), XOR_X, XOR_Y).network.input_scaling is None
+    assert bp.Adam(bp.Network([3, 2]), RAW_X, Y).network.target_scaling is None
+
+
+def test_a_scaling_stays_through_new_data():
+    network = regressor().standardize(RAW_X, RAW_Y)
+    before = np.array(network.input_scaling)
+    bp.Adam(network, RAW_X[:9], RAW_Y[:9]).set_data(RAW_X[9:], RAW_Y[9:])
+    assert_array_equal(network.input_scaling, before)
+
+
+def test_a_refused_trainer_leaves_the_network_new():
+    network = bp.Network([3, 2])
+    with pytest.raises(ValueError, match="reaches"):
+        bp.Adam(network, RAW_X, RAW_Y)
+    assert network.input_scaling is None
+    network.standardize(RAW_X)
+
+
+def test_dropped_patterns_do_not_shape_the_scaling():
+    inputs = np.vstack([[1e9, np.nan, 0], RAW_X])
+    targets, weights = np.vstack([[np.inf, 0], RAW_Y]), [0] + [1] * 100
+    network = bp.Adam(regressor(), inputs, targets, sample_weight=weights).network
+    assert_allclose(network.input_scaling, [RAW_X.mean(axis=0), RAW_X.std(axis=0)])
+
+
+def test_timestamps_and_constant_columns_learn_in_float32():
+    times = 1.7e9 + 100 * X[:, 0]
+    inputs = np.column_stack([times, np.full(100, 0.1), np.full(100, 1e200)])
+    targets = np.column_stack([1.7e9 + 100 * np.sin(2 * X[:, 0]), np.full(100, 7.3)])
+    network = regressor()
+    assert bp.LevenbergMarquardt(network, inputs, targets).train(30).error < 0.5
+    assert_allclose(network.predict(inputs), targets, rtol=0, atol=2)
