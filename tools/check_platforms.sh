@@ -109,6 +109,8 @@ expect_instruction_set() {
 check_old_cpus() {
     need_wheel
     pip_in wheel install "${TEST_TOOLS[@]}"
+    # If set, this would make NumPy's BLAS use instructions that the emulated CPU lacks.
+    unset OPENBLAS_CORETYPE
     # Nehalem is the oldest that NumPy runs on. Sandy Bridge has AVX alone. The last has AVX2 under
     # a system that does not save its registers.
     for pair in Nehalem=sse2 SandyBridge=sse2 Haswell=avx2 Haswell,-xsave=sse2; do
