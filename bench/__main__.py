@@ -13,6 +13,9 @@ COMMANDS = {
     "sweep": "random shapes and methods, worst ratios first",
     "goals": "what options cost, and the goals for cores, memory and start-up",
     "calls": "the time of the other public calls, on small and large input",
+    "methods": "every training method with its defaults, on XOR and on real data",
+    "prechelt": "Prechelt's Proben1 runs, beside his published test errors",
+    "estimators": "bpcore.sklearn beside scikit-learn's MLP: speed, and error with defaults",
 }
 
 

@@ -89,8 +89,10 @@ def train(trainers: Sequence[Trainer], iterations: int) -> None:
 def fit(problem: Problem, iterations: int) -> Predict:
     """Train with Levenberg-Marquardt, the quickest way to a small error."""
     network = make_network(problem)
-    bp.LevenbergMarquardt(network, problem.inputs, problem.targets).train(
-        iterations, progress=False
+    # The gentle damping that docs/choosing-a-trainer.md advises for smooth functions.
+    trainer = bp.LevenbergMarquardt(
+        network, problem.inputs, problem.targets, damping=10, decrease=1 / 3, increase=2
     )
+    trainer.train(iterations, progress=False)
     predict: Predict = network.predict
     return predict

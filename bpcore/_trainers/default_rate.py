@@ -23,7 +23,7 @@ class _Unit(NamedTuple):
 
 _UNITS = {
     "sigmoid": _Unit(0.3, 0.04, True),
-    "softmax": _Unit(0.3, 0.1, True),
+    "softmax": _Unit(0.3, 0.04, True),
     "tanh": _Unit(0.4, 0.5, True),
     "softsign": _Unit(0.25, 0.4, True),
     "relu": _Unit(0.25, 0.5, False),
@@ -80,11 +80,20 @@ def _curvature(network: Network, input_energy: float, settings: dict[str, Any]) 
     return total
 
 
+def _suffers_from_drift(hidden: tuple[str, ...]) -> bool:
+    """Deltas sent through moved weights inflate the hidden values, by patterns * rate^2 a pass.
+
+    Unbounded units then grow without end, and a stack of bounded ones saturates before it learns.
+    """
+    return len(hidden) > 1 or not all(_UNITS[name].bounded for name in hidden)
+
+
 def default_rate(network: Network, patterns: Patterns, settings: dict[str, Any]) -> float:
     """The rate for a Backpropagation with these settings, to two digits."""
     count, update, momentum = patterns.count, settings["update"], settings["momentum"]
     online = update.startswith("online")
     summed = 1 if online else min(count, settings["batch_size"] or count)
+    noisy = online or summed < count
     average = settings["average"] and not online
     mean_weight = heaviest = patterns.total_weight / count
     if patterns.weights is not None:
@@ -94,7 +103,7 @@ def default_rate(network: Network, patterns: Patterns, settings: dict[str, Any])
     energy = sum(mean * mean for mean in inputs.mean) + sum(inputs.variance)
     curvature = outlier = _curvature(network, energy, settings)
     # A bounded output cannot run away from an outlier, and a full batch dilutes one.
-    if not _UNITS[network.output].bounded and summed < count:
+    if not _UNITS[network.output].bounded and noisy:
         extremes = zip(inputs.lowest, inputs.highest, strict=True)
         energy = sum(max(low * low, high * high) for low, high in extremes)
         outlier = _curvature(network, energy, settings)
@@ -103,7 +112,7 @@ def default_rate(network: Network, patterns: Patterns, settings: dict[str, Any])
     carry = 1 / (1 - momentum)
     load = summed * mean_weight * curvature / _UPDATE_SHARE
     load *= max(1 + momentum, carry / _LONGEST_CARRY)
-    if summed < count:
+    if noisy:
         # Each pattern of a short last group counts for more in its average.
         boost = summed / (count % summed or summed) if average else 1
         flattest = _FLATTEST_LAYER * len(network.hidden)
@@ -111,8 +120,7 @@ def default_rate(network: Network, patterns: Patterns, settings: dict[str, Any])
             math.sqrt(mean_weight * heaviest) * max(curvature, flattest) / _PATTERN_SHARE,
             max(heaviest, mean_weight * boost) * (curvature + outlier / _OUTLIER_SHARE),
         )
-        if update == "online-immediate" and not all(_UNITS[f].bounded for f in network.hidden):
-            # Deltas sent through moved weights inflate these units, by count * rate^2 a pass.
+        if update == "online-immediate" and _suffers_from_drift(network.hidden):
             noise = max(noise, mean_weight * math.sqrt(count / carry) * curvature / _DRIFT_SHARE)
         load += noise * carry
     rate = (summed * mean_weight if average else 1) / load

@@ -1,5 +1,6 @@
 """Quickprop (Fahlman 1988)."""
 
+import math
 from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
@@ -61,6 +62,7 @@ class Quickprop(RateTrainer):
         return {
             "rate": settings["learning_rate"],
             "growth": settings["growth_limit"],
+            "largest_step": math.inf,
             "averages": True,
         }
 
