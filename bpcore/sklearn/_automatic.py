@@ -22,23 +22,26 @@ from bpcore.sklearn._training import Record, Training
 # a fold or a subsample suits the whole set.
 _PENALTY_STEP = 3
 _PENALTY_RANGE = (0.01, 1000)
-_FIRST_PENALTY_FOR_CLASSES = 1.5
+_FIRST_PENALTY_FOR_CLASSES = 2 / 3
 _FIRST_PENALTY_FOR_VALUES = 9.0
-_UNSEARCHED_PENALTY = 0.01
+_WEAK_PENALTY = 0.02
 _LEAST_GAIN = 0.01  # the share of the validation error by which a candidate must win
 
-_FOLDS = 5
+_FOLDS = 4
 _FEWEST_TO_SEARCH = 20
 _MOST_TO_SEARCH = 10_000
-_ENOUGH_TO_VALIDATE = 1000
+_ENOUGH_TO_VALIDATE = 800
 
 _TRIAL_ITERATIONS = 40
 _TRIAL_RATE = 0.02
+_PATIENT_FACTOR = 5
 _FINAL_ITERATIONS = (100, 500)
 _FINAL_UPDATES = 8000
-_FINAL_RATE = 0.01
+_FINAL_RATE_FOR_CLASSES = 0.005
+_FINAL_RATE_FOR_VALUES = 0.01
 _SMALL_NETWORK = 3000  # parameters
-_MOST_WORK_FOR_LBFGS = 200_000  # patterns times parameters
+_MOST_WORK_FOR_LBFGS = 50_000  # patterns times parameters
+_MOST_WORK_FOR_PATIENCE = 500_000
 _LEAST_RELEVANCE = 0.02
 
 
@@ -60,12 +63,13 @@ def starting_point(design: Design, data: Data, random: RandomState) -> Array:
 
 
 def final_settings(design: Design, patterns: int, penalty: float) -> Settings:
-    if patterns * design.topology.parameter_count <= _MOST_WORK_FOR_LBFGS:
+    if _work(design, patterns) <= _MOST_WORK_FOR_LBFGS:
         return Settings(solver="lbfgs", l2=penalty / patterns, tol=1e-5)
     # Only a weak penalty leaves detail that takes long to fit.
     wanted = _FINAL_UPDATES * _batch_size(patterns) / patterns if penalty < 2 else 0
     iterations = _effort(design) * np.clip(wanted, *_FINAL_ITERATIONS)
-    return _annealed_adam(patterns, penalty, _FINAL_RATE, round(iterations))
+    rate = _FINAL_RATE_FOR_CLASSES if design.classifies else _FINAL_RATE_FOR_VALUES
+    return _annealed_adam(patterns, penalty, rate, round(iterations))
 
 
 def _annealed_adam(patterns: int, penalty: float, rate: float, iterations: int) -> Settings:
@@ -84,6 +88,10 @@ def _batch_size(patterns: int) -> int:
     return max(16, min(patterns // 8, 64), min(patterns // 128, 256))
 
 
+def _work(design: Design, patterns: int) -> int:
+    return patterns * design.topology.parameter_count
+
+
 def _effort(design: Design) -> float:
     """A larger network fits in fewer iterations, and each of them costs more."""
     return min(max(math.sqrt(_SMALL_NETWORK / design.topology.parameter_count), 0.2), 1)
@@ -94,10 +102,15 @@ def choose(
 ) -> tuple[Design, float]:
     """Return the design with its final input scales, and the penalty."""
     if data.patterns < _FEWEST_TO_SEARCH:
-        return design, _UNSEARCHED_PENALTY
+        return design, _WEAK_PENALTY
     search = _Search(design, data, dtype, random, max_iter)
     first = _FIRST_PENALTY_FOR_CLASSES if design.classifies else _FIRST_PENALTY_FOR_VALUES
     plain = search.walk(search.trial([design] * len(search.folds), first))
+    if _work(design, data.patterns) <= _MOST_WORK_FOR_PATIENCE and search.is_at_chance(plain):
+        # Problems such as parity look like noise to a short run.
+        patient = search.trial(plain.designs, _WEAK_PENALTY, length=_PATIENT_FACTOR)
+        if patient.beats(plain):
+            return design, patient.penalty
     if design.input_scaling is None:
         return design, plain.penalty
     # Each fold is rescaled by what it learned itself, so its validation patterns stay unseen.
@@ -118,6 +131,15 @@ def _focus(design: Design, usage: Array) -> Design:
     mean, scale = design.input_scaling
     relevance = np.maximum(np.sqrt(usage / usage.mean()), _LEAST_RELEVANCE)
     return replace(design, input_scaling=frozen_scaling(mean, scale / relevance))
+
+
+def _errors(design: Design, predictions: Array, data: Data) -> Array:
+    """Squared error serves classes too: a few confident mistakes would rule a log loss."""
+    misses = np.subtract(predictions, data.Y, dtype=np.float64)
+    if design.target_scaling:
+        misses /= design.target_scaling.scale
+    errors: Array = (misses**2).sum(axis=1)
+    return errors if data.weights is None else errors * data.weights
 
 
 class _Trial(NamedTuple):
@@ -150,21 +172,25 @@ class _Search:
         self._iterations = min(iterations, max_iter or iterations)
         self._dtype, self._random = dtype, random
 
-    def trial(self, designs: list[Design], penalty: float) -> _Trial:
-        errors, usage = [], []
+    def trial(self, designs: list[Design], penalty: float, length: int = 1) -> _Trial:
+        errors, usage, iterations = [], [], length * self._iterations
         for design, start, (data, held) in zip(designs, self._starts, self.folds, strict=True):
-            settings = _annealed_adam(data.patterns, penalty, _TRIAL_RATE, self._iterations)
+            settings = _annealed_adam(data.patterns, penalty, _TRIAL_RATE, iterations)
             training = Training(design, start, data, settings, self._dtype, self._random, Record())
             training.run()
-            # Squared error serves classes too: a few confident mistakes would rule a log loss.
-            misses = outputs(training.network, held.X) / np.float64(design.unit) - held.Y
-            if design.target_scaling:
-                misses /= design.target_scaling.scale
-            errors.append((misses**2).sum(axis=1) * (1 if held.weights is None else held.weights))
+            errors.append(_errors(design, outputs(training.network, held.X) / design.unit, held))
             links = training.network.weights.items()
             leaving = np.hstack([matrix for (source, _), matrix in links if source == 0])
             usage.append(np.square(leaving, dtype=np.float64).sum(axis=1))
         return _Trial(designs, penalty, np.concatenate(errors), usage)
+
+    def is_at_chance(self, trial: _Trial) -> bool:
+        """Whether it does little better than to predict the mean."""
+        blind = [
+            _errors(design, np.average(data.Y, axis=0, weights=data.weights), held)
+            for design, (data, held) in zip(trial.designs, self.folds, strict=True)
+        ]
+        return bool(trial.errors.mean() > 0.9 * np.concatenate(blind).mean())
 
     def walk(self, start: _Trial) -> _Trial:
         """Step the penalty down and then up, for as long as the validation error falls."""

@@ -145,8 +145,9 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
                 "scaling: call fit on a fair sample, or scale the data yourself"
             )
         data, design, dtype = self._read(X, y, sample_weight, first, incremental=True)
-        l2 = None if first or "alpha" in named else self._settings.l2
-        settings = replace(Settings(**named), max_iter=1, l2=l2)
+        settings = replace(Settings(**named), max_iter=1)
+        if not first and self.alpha is None:
+            settings = replace(settings, alpha=self._settings.alpha, l2=self._settings.l2)
         random = check_random_state(self.random_state)
         self._train(design, data, settings, dtype, random, first, resumes=True)
         return self
@@ -246,6 +247,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
                     raise
                 warnings.warn("Training interrupted by user.", stacklevel=3)
                 learned.append(training.finish())
+                learned += [] if first else starts[len(learned) :]
                 break
             learned.append(training.finish())
         names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None

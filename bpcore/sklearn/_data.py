@@ -1,5 +1,6 @@
 """Checked training data, and the dense blocks in which a sparse matrix reaches the kernels."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -52,6 +53,14 @@ class Data(NamedTuple):
     def take(self, rows: Array) -> "Data":
         weights = None if self.weights is None else self.weights[rows]
         return Data(dense_if_small(self.X[rows]), self.Y[rows], weights)
+
+    def packed(self, dtype: Any) -> "Data":
+        """With dense rows in the form that the kernels read fastest, which may take a copy."""
+        # A value that overflows stays as it is, for the core to refuse by name.
+        with contextlib.suppress(FloatingPointError), np.errstate(over="raise"):
+            if not self.is_sparse:
+                return self._replace(X=np.ascontiguousarray(self.X, dtype))
+        return self
 
     def canonical(self) -> "Data":
         """A small set with its whole weights written as repeated rows, and its rows sorted.

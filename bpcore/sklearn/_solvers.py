@@ -65,6 +65,9 @@ class Solver:
             # scikit-learn reports the deviance, which is zero for a perfect fit.
             entropy = (data.Y - xlogy(data.Y, data.Y)).sum(axis=1)
             self._least_loss = float(np.average(entropy, weights=data.weights)) / self._unit
+        if settings.max_iter > 1:
+            # Scaling needs every digit of the inputs.
+            data = data.packed(None if design.input_scaling else network.dtype)
         self._data, self._seed = data, seed
         self._block = next(data.blocks())
         squared = design.output == "identity" or (settings.solver == "lm" and design.classifies)

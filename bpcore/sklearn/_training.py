@@ -17,6 +17,7 @@ from bpcore.sklearn._solvers import BlockLBFGS, Solver
 
 _SMALLEST_ADAPTIVE_RATE = 1e-6
 _SMALLEST_LBFGS_GAIN = 2.2e-9  # SciPy's ftol
+_COOLING = 10  # iterations
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Training:
         self.network = design.trainee(parameters, dtype)
         self._solver = Solver(design, self.network, data, settings, int(random.randint(2**31 - 1)))
         state, trainer = record.trainer_state, self._solver.trainer
-        self._rate = settings.learning_rate_init
+        self._rate, self._last_iteration = settings.learning_rate_init, settings.max_iter
         if resumes and state and record.rate and state["method"] == type(trainer).__name__:
             trainer._load_state(state)
             if settings.solver == "sgd" and settings.learning_rate != "constant":
@@ -112,19 +113,31 @@ class Training:
         else:
             improved = self._validate(self._validation)
         record.waited = 0 if improved else record.waited + 1
+        stuck = record.waited > settings.n_iter_no_change
+        if settings.learning_rate == "linear":
+            return self._anneal(stuck)
+        if settings.learning_rate == "invscaling" and settings.solver == "sgd":
+            slowing = (record.patterns_seen + 1) ** settings.power_t
+            self._set_rate(settings.learning_rate_init / slowing)
+        return stuck and self._gives_up()
 
-        schedule, first_rate = settings.learning_rate, settings.learning_rate_init
-        if schedule == "linear" and record.iterations < settings.max_iter:
-            self._set_rate(first_rate * (1 - record.iterations / settings.max_iter))
-        elif schedule == "invscaling" and settings.solver == "sgd":
-            self._set_rate(first_rate / (record.patterns_seen + 1) ** settings.power_t)
-        if record.waited <= settings.n_iter_no_change:
-            return False
-        adapts = schedule == "adaptive" and settings.solver == "sgd"
+    def _anneal(self, stuck: bool) -> bool:
+        """Bring the rate down to zero, and soon if stuck: to stop at a high one leaves noise."""
+        if stuck:
+            self._last_iteration = min(self._last_iteration, self._record.iterations + _COOLING)
+        left = self._last_iteration - self._record.iterations
+        if left:
+            self._set_rate(self._rate * left / (left + 1))
+        return not left
+
+    def _gives_up(self) -> bool:
+        """After too long without improvement, the adaptive schedule lowers its rate instead."""
+        settings = self._settings
+        adapts = settings.learning_rate == "adaptive" and settings.solver == "sgd"
         stops = not adapts or self._rate <= _SMALLEST_ADAPTIVE_RATE
         if not stops:
             self._set_rate(self._rate / 5)
-            record.waited = 0
+            self._record.waited = 0
         if settings.verbose:
             print(
                 f"{'Training loss' if self._validation is None else 'Validation score'} did not "
