@@ -43,6 +43,7 @@ def as_table(name: str, value: Any, columns: int, role: str) -> Array:
     if array.size == 0 and len(array) == 0:
         raise ValueError(f"{name} has no patterns: its shape is {array.shape}")
     if table.ndim != 2 or table.shape[1] != columns:
+        role = role.removesuffix("s") if columns == 1 else role
         raise ValueError(
             f"{name} has shape {array.shape}, but the network has {columns} {role}: "
             f"expected (patterns, {columns})"
@@ -113,7 +114,7 @@ class Patterns:
         self._fingerprint: str | None = None
         if self.labels:
             self.target_names = None
-            self._check_labels(units)
+            self._check_labels(units, whole=isinstance(Y, np.ndarray) and Y.dtype.kind in "biu")
 
     def _weigh(self, name: str, sample_weight: Any) -> None:
         weights = as_floats(name, sample_weight)
@@ -162,7 +163,9 @@ class Patterns:
                 return start + int(bad.argmax())
         return None
 
-    def _check_labels(self, classes: int) -> None:
+    def _check_labels(self, classes: int, whole: bool) -> None:
+        if whole and 0 <= self.target_survey.lowest[0] <= self.target_survey.highest[0] < classes:
+            return
         row = self._first_target_row(
             lambda rows: rows[:, 0] != rows[:, 0].round().clip(0, classes - 1)
         )

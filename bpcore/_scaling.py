@@ -85,8 +85,17 @@ class Survey(NamedTuple):
     def scaled(self, scaling: Scaling | None) -> "Survey":
         if scaling is None:
             return self
-        with np.errstate(all="ignore"):
-            places = (np.array(self[:3]) - scaling.mean) / scaling.scale
-            variance = np.divide(self.variance, scaling.scale) / scaling.scale
-        lowest, highest, mean = places.tolist()
-        return Survey(lowest, highest, mean, np.nan_to_num(variance, nan=1, posinf=1).tolist())
+        # Plain floats: for the few columns of a sweep's small networks, NumPy's calls cost more.
+        means, scales = scaling.mean.tolist(), scaling.scale.tolist()
+        lowest, highest, mean = (
+            [
+                (value - centre) / scale
+                for value, centre, scale in zip(row, means, scales, strict=True)
+            ]
+            for row in self[:3]
+        )
+        variance = [
+            value / scale / scale if math.isfinite(value) else 1
+            for value, scale in zip(self.variance, scales, strict=True)
+        ]
+        return Survey(lowest, highest, mean, variance)

@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,7 +35,8 @@ def test_ctrl_c_in_short_iterations(method):
     trainer, twin = make_trainer(method, data), make_trainer(method, data)
     with ctrl_c(0.003, lambda: trainer.iterations > 0):
         trainer.train(FOREVER, validation=(X, Y))
-        threading.Event().wait(60)  # for a method that stalls first
+        while True:  # for a method that stalls first
+            time.sleep(0.001)
     assert subnormals_work()
     twin.train(trainer.iterations)
     assert_same_bits(trainer, twin)

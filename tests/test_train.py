@@ -137,6 +137,12 @@ def test_a_schedule_from_a_callback_equals_one_from_a_loop(method):
         called.learning_rate = 0
 
 
+@pytest.mark.parametrize(("method", "name"), [("online", "momentum"), ("rprop", "learning_rate")])
+def test_a_setting_that_cannot_change_says_so(method, name):
+    with pytest.raises(AttributeError, match=f"{name} cannot be set"):
+        setattr(make_trainer(method), name, 0.1)
+
+
 def test_a_set_rate_equals_a_given_one():
     given, changed = xor_trainer(learning_rate=0.3), xor_trainer()
     changed.learning_rate = 0.3

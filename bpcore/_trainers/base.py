@@ -283,6 +283,16 @@ class Trainer:
         run.progress, run.memo = run.progress | progress, memo
         run.set_patterns(self._network._bind(self._patterns))
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # Otherwise `trainer.momentum = 0.9` would seem to work, and change nothing.
+        is_setting = name[0] != "_" and name in ("learning_rate", *getattr(self, "_settings", ()))
+        if is_setting and not hasattr(type(self), name):
+            raise AttributeError(
+                f"{name} cannot be set on a {type(self).__name__}: build a new trainer for the "
+                "same network"
+            )
+        object.__setattr__(self, name, value)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_trainer, (self._network, self._patterns, self._state(), type(self))
 
