@@ -1,9 +1,16 @@
 # The loop that runs one trainer's iterations.
 
+cdef enum:
+    STAGED_BYTES = 3 << 18  # what the second-level cache can keep beside the network
+    STAGED_ITERATIONS = 4
+
+
 cdef struct Session:
     # The scratch of one native call.
     Workspace workspace
     Snapshot snapshot
+    const Data* data
+    Data staged
     uint32_t* order
     Plan plan
     UpdateJob updates
@@ -19,11 +26,33 @@ cdef double iteration_work(const Run* run) noexcept nogil:
     return passes * (run.data.count + BLOCK) * pattern_work(run.model.topology)
 
 
+cdef void stage_patterns(Session* session, const Run* run) noexcept nogil:
+    """A small table that every pass reads in order is transposed and scaled once for the call."""
+    cdef const Topology* topology = run.model.topology
+    cdef const Data* data = run.data
+    cdef const Block* block = session.workspace.blocks
+    cdef index inputs = topology.layers[0].units, outputs = topology.output.units
+    cdef index stride = staged_stride(data)
+    if (inputs + outputs + 1) * stride * REAL_BYTES > STAGED_BYTES:
+        return
+    cdef real* columns = take(&session.workspace.arena, (inputs + outputs + 1) * stride)
+    if session.workspace.arena.exhausted:
+        return
+    session.data, session.staged = &session.staged, data[0]
+    session.staged.rows = NULL
+    session.staged.inputs = stage(&data.inputs, data, block.values, columns)
+    session.staged.targets = stage(&data.targets, data, block.targets, columns + inputs * stride)
+    if data.weights.cells:
+        session.staged.weights = stage(
+            &data.weights, data, block.weights, columns + (inputs + outputs) * stride
+        )
+
+
 cdef void open_session(Session* session, const Run* run, Crew* crew) noexcept nogil:
     cdef Arena* arena = &session.workspace.arena
     open_workspace(&session.workspace, run.model.topology, crew, gradient_patterns(run))
     session.snapshot.arrays = take(arena, snapshot_size(run))
-    session.order = NULL
+    session.order, session.data = NULL, run.data
     if shuffles(run):
         session.order = <uint32_t*>take_bytes(arena, run.data.count * sizeof(uint32_t))
     if run.schedule.online:
@@ -45,7 +74,7 @@ cdef Errors iterate(Run* run, Session* session) noexcept nogil:
         run.primed = True
         return run.errors
     if full_batch(run):
-        return batch_pass(&session.updates, run, workspace)
+        return batch_pass(&session.updates, run, session.data, workspace)
     order = visiting_order(run, run.progress.iterations, session.order, workspace.crew, 0)
     if run.schedule.online and session.plan.shallow:
         return shallow_pass(&session.plan, run, order, workspace)
@@ -95,6 +124,8 @@ cdef bint drive(Run* run, Crew* crew, int64_t iterations, double seconds) noexce
     open_session(&session, run, crew)
     if not session.workspace.arena.exhausted:
         enter_kernels(crew)
+        if iterations >= STAGED_ITERATIONS and follows_slopes(run) and full_batch(run):
+            stage_patterns(&session, run)
         while run.stop == RUNNING and run.progress.iterations < last and not late:
             late = run_slice(run, &session, last, deadline) or cancelled(crew)
         leave_kernels(crew)

@@ -194,12 +194,29 @@ cdef inline void load_column(
         target[p] = target[count - 1]
 
 
+cdef inline void copy_columns(
+    const Table* table, index start, index count, real* target
+) noexcept nogil:
+    """For whole vectors of a column-major table that needs no conversion."""
+    cdef const real* cells = <const real*>table.cells + start
+    cdef index _column, v, stride = table.column_stride // REAL_BYTES
+    for _column in range(table.columns):
+        for v in range(<index>BLOCK // LANES):
+            if v * LANES < count:
+                store(target + v * LANES, load(cells + v * LANES))
+        cells, target = cells + stride, target + BLOCK
+
+
 cdef void load_by_column(
     const Table* table, const uint32_t* order, index start, index count, real* target
 ) noexcept nogil:
     cdef const char* cells
     cdef double mean = 0, inverse = 1
     cdef index column
+    if (not order and count % LANES == 0 and table.row_stride == REAL_BYTES
+            and needs_no_conversion(table)):
+        copy_columns(table, start, count, target)
+        return
     for column in range(table.columns):
         cells = table.cells + column * table.column_stride
         if table.scaling.means:
@@ -255,6 +272,24 @@ cdef void load_block(
             labels = load(target + v * LANES)
             for k in range(table.classes):
                 store(target + k * BLOCK + v * LANES, is_label(labels, splat(<real>k)))
+
+
+cdef Table stage(const Table* table, const Data* data, real* spare, real* columns) noexcept nogil:
+    """Copy the patterns' rows to `columns`, column-major and scaled, by way of a block's rows."""
+    cdef index group, column, count, width = table.classes or table.columns
+    cdef index stride = staged_stride(data)
+    for group in range(groups_of(data.count, BLOCK)):
+        count = min(<index>BLOCK, data.count - group * BLOCK)
+        load_block(table, data.rows, group * BLOCK, count, spare)
+        for column in range(width):
+            copy(columns + column * stride + group * BLOCK, spare + column * BLOCK, count)
+    return table_over(<const char*>columns, data.count, width, REAL_BYTES, stride * REAL_BYTES,
+                      REAL_BYTES == 8, unscaled())
+
+
+cdef inline index staged_stride(const Data* data) noexcept nogil:
+    """An odd number of cache lines, so that the columns do not compete for one set."""
+    return (groups_of(data.count * REAL_BYTES, 64) | 1) * 64 // REAL_BYTES
 
 
 cdef inline bint all_finite(const real* values, index rows, index vectors) noexcept nogil:

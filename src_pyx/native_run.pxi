@@ -178,14 +178,13 @@ cdef class NativeRun:
             )
             self.run.history = History(&self.history[0, 0], capacity, 1)
 
-    def advance(self, int64_t iterations, double seconds, Team team=None, memo=None):
-        """Run on, and return whether the call has stopped. A given team gets no helpers."""
+    def advance(self, int64_t iterations, double seconds, memo=None):
+        """Run on, and return whether the call has stopped."""
         cdef Run* run = &self.run
         cdef int64_t before = run.progress.iterations
+        cdef Team team = self.team_for_call()
         cdef bint done
         iterations = min(iterations, run.goals.last_iteration - before)
-        if team is None:
-            team = self.team_for_call()
         if run.method != EXTERNAL and not run.schedule.online:
             team.muster(self.threads, useful_threads(run.model.topology, group_size(run)),
                         iterations * iteration_work(run))

@@ -145,6 +145,7 @@ cdef inline vector quickprop_rule(
         zero(), fall, minimum(rates.growth, divide(now, fall)), rates.growth
     )
     step = multiply_add(factor, step, if_less(now, zero(), zero(), multiply(rates.rate, slope)))
+    step = clamp(step, subtract(zero(), rates.largest_step), rates.largest_step)
     store(last_slope, slope)
     store(last_step, step)
     return add(weight, step)

@@ -181,6 +181,8 @@ cdef Errors next_generation(Run* run, Searcher* searcher, Workspace* workspace) 
     cdef const real* best
     cdef Errors errors
     if not run.primed:
+        if not all_finite(run.model.parameters, 1, vectors_for(size)):
+            return Errors(NAN, NAN, NAN, 1, 0)
         rank_population(run, searcher, workspace)
     breed(run, searcher.candidates, &stream)
     score_members(run, searcher, workspace, searcher.candidates, births, searcher.children)

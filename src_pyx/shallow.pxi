@@ -66,7 +66,7 @@ cdef inline Errors shallow_loop(
     cdef const Topology* topology = run.model.topology
     cdef const Data* data = run.data
     cdef Online online = plan.online
-    cdef index inputs = topology.layers[0].units, outputs = topology.output.units
+    cdef index inputs = topology.layers[0].units, outputs = min(topology.output.units, <index>LANES)
     cdef index last_lanes = topology.layers[1].units - (vectors - 1) * LANES
     cdef Activation kind = topology.layers[1].activation, output = topology.output.activation
     cdef Activation slope = output_slope(run.model, run.loss)

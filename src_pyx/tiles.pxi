@@ -76,16 +76,29 @@ cdef inline void finish_tile(
         store_tile(use, LINEAR, result, stride, values, sums, rows, vectors, last_lanes)
 
 
+cdef inline void add_products(
+    const real* scalars, index row_step, const real* cells, vector* sums, index rows, index vectors
+) noexcept nogil:
+    cdef vector[TILE_VECTORS] operands
+    cdef vector scalar
+    cdef index r, v
+    for v in range(vectors):
+        operands[v] = load(cells + v * LANES)
+    for r in range(rows):
+        scalar = splat(scalars[r * row_step])
+        for v in range(vectors):
+            sums[r * vectors + v] = multiply_add(scalar, operands[v], sums[r * vectors + v])
+
+
 cdef inline void multiply_tile(
     Use use, const Product* product, index row, index column, index rows, index vectors
 ) noexcept nogil:
     """`rows` and `vectors` are constants here, so the loops over them unroll into registers."""
     cdef vector[TILE_SUMS] sums
-    cdef vector[TILE_VECTORS] operands
-    cdef vector scalar
     cdef index r, v, left = product.columns - column - (vectors - 1) * LANES
     cdef index row_step = 1 if use == FORWARD else product.step if use == BACKWARD else BLOCK
     cdef index depth_step = product.step if use == FORWARD else 1
+    cdef index size = rows * vectors, chains = 4 if size <= 2 else 2
     cdef const real* scalars = product.scalars + row * row_step
     cdef const real* cells = product.vectors + column
     cdef const real* end = cells + product.depth * BLOCK
@@ -95,13 +108,21 @@ cdef inline void multiply_tile(
     for r in range(rows):
         for v in range(vectors):
             sums[r * vectors + v] = splat(biases[r]) if use == FORWARD else zero()
+    # A whole layer in so small a tile would wait on its own sums, so they are split into chains.
+    if use == FORWARD and size <= 4 and depth_step == rows:
+        for v in range(min(size, 8), 8):
+            sums[v] = zero()
+        while end - cells > chains * BLOCK:
+            for r in range(chains):
+                add_products(scalars + r * rows, 1, cells + r * BLOCK, sums + r * size, rows, vectors)
+            scalars, cells = scalars + chains * rows, cells + chains * BLOCK
+        for v in range(min(size, 8), 8):
+            if v < chains * size:
+                sums[v % size] = add(sums[v % size], sums[v])
     while True:
-        for v in range(vectors):
-            operands[v] = load(cells + v * LANES)
-        for r in range(rows):
-            scalar = splat(scalars[r * row_step])
-            for v in range(vectors):
-                sums[r * vectors + v] = multiply_add(scalar, operands[v], sums[r * vectors + v])
+        if use == FORWARD and size == TILE_SUMS:
+            cpu_prefetch(scalars + 64 // REAL_BYTES)
+        add_products(scalars, row_step, cells, sums, rows, vectors)
         scalars, cells = scalars + depth_step, cells + BLOCK
         if cells == end:
             break
