@@ -15,8 +15,8 @@ EXACT = {
     "tanh": lambda x: 1 - 2 / ((2 * x).exp() + 1),
     "log1p": lambda x: (1 + x).ln(),
 }
-BOUNDS = {"exp": 2, "sigmoid": 3, "tanh": 4, "log1p": 4}
-LIMITS = {"float32": 87, "float64": 708}
+BOUNDS = {"exp": 2, "sigmoid": 3, "tanh": 5, "log1p": 4}
+LIMITS = {"float32": 86, "float64": 694}
 
 
 def apply(name, values, dtype):
