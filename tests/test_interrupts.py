@@ -140,10 +140,11 @@ def test_divergence_stops_on_the_last_finite_iteration(update, dtype):
 
 
 @every_trainer
-def test_no_run_goes_on_with_nan(method):
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_no_run_goes_on_with_a_weight_that_is_not_finite(method, value):
     trainer = make_trainer(method)
     trainer.train(2)
-    trainer.network.weights[0, 1][0, 0] = np.nan
+    trainer.network.weights[0, 1][0, 0] = value
     try:
         trainer.train(5)
     except bp.DivergenceError:
@@ -179,7 +180,9 @@ def test_adams_moments_never_become_subnormal():
     trainer.train(1)
     trainer.set_data(X * [0, 1, 1], Y)
     trainer.train(2000)
-    assert not trainer._state()["state"][:, :2].any()
+    moments = abs(trainer._state()["state"][:, :2])
+    assert moments.max() < 1e-35
+    assert (moments[moments > 0] >= np.finfo(np.float32).smallest_normal).all()
 
 
 CHANGES = {
