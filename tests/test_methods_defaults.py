@@ -113,6 +113,19 @@ def test_quickprop_lowers_the_published_rate_only_where_it_must():
     assert bp.Quickprop(regressor(X, [200], "sigmoid"), X, y).learning_rate < 0.05
 
 
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [({}, 1), ({"learning_rate": 0.55, "max_step": 0.2}, 0.2), ({"learning_rate": 0.55}, None)],
+)
+def test_quickprop_limits_its_steps_unless_given_the_published_rule(settings, limit):
+    network = bp.Network("2-3-1", init=1, dtype="float64", seed=0)
+    path = [network.parameters.copy()]
+    trainer = bp.Quickprop(network, XOR_X, XOR_Y, **settings)
+    trainer.train(100, callback=lambda _: path.append(network.parameters.copy()))
+    longest = abs(np.diff(path, axis=0)).max()
+    assert longest == pytest.approx(limit) if limit else longest > 2
+
+
 @every_activation
 @pytest.mark.parametrize(
     ("method", "iterations", "share"),

@@ -169,6 +169,15 @@ def test_linear_network_stalls_at_the_ridge_solution(method, dtype):
     assert_allclose(network.parameters, ridge.ravel(), atol=1e-7 if dtype == "float64" else 1e-3)
 
 
+@pytest.mark.parametrize("method", [bp.LevenbergMarquardt, bp.LBFGS])
+def test_an_infinite_weight_behind_a_saturated_unit_is_reported(method):
+    network, X, Y, _ = problem("one output")
+    trainer = method(network, X, Y)
+    network.weights[0, 1][0, 0] = np.inf
+    with pytest.raises(bp.DivergenceError):
+        trainer.iteration()
+
+
 def inverse_hessian(pairs, size):
     """The BFGS update as a dense matrix, where the library uses the two-loop recursion."""
     matrix = identity = np.eye(size)

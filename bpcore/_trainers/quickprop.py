@@ -11,6 +11,7 @@ from bpcore._trainers.base import Common, RateTrainer
 from bpcore._trainers.default_rate import default_rate
 
 _PUBLISHED_RATE = 0.55
+_SAFE_STEP = 1.0
 # What the gradient term is, in Backpropagation's words.
 _DESCENT = {"update": "batch", "batch_size": None, "average": True, "momentum": 0.0}
 
@@ -29,12 +30,15 @@ class Quickprop(RateTrainer):
         learning_rate: None takes Fahlman's 0.55, or less if gradient descent on this network would
             not be stable at that. A rate that is given is never rescaled.
         growth_limit: The most by which a step can exceed the last.
+        max_step: The most that a weight moves at once. Steps can otherwise grow until they overflow
+            on classes that are easy to separate. None means 1 with the default rate, and with a
+            given rate no limit, as in the published rule.
 
     See `Trainer` for the keywords that every method takes.
     """
 
     _method = "quickprop"
-    _advice = "lower learning_rate or growth_limit, or add l2"
+    _advice = "lower learning_rate, growth_limit or max_step, or add l2"
 
     def __init__(
         self,
@@ -44,13 +48,19 @@ class Quickprop(RateTrainer):
         *,
         learning_rate: float | None = None,
         growth_limit: float = 1.75,
+        max_step: float | None = None,
         **common: Unpack[Common],
     ) -> None:
+        if max_step is not None:
+            max_step = _checks.positive("max_step", max_step)
+        elif learning_rate is None:
+            max_step = _SAFE_STEP
         if learning_rate is not None:
             learning_rate = _checks.positive("learning_rate", learning_rate)
         self._settings = {
             "learning_rate": learning_rate,
             "growth_limit": _checks.positive("growth_limit", growth_limit),
+            "max_step": max_step,
         }
         super().__init__(network, X, Y, **common)
 
@@ -62,7 +72,7 @@ class Quickprop(RateTrainer):
         return {
             "rate": settings["learning_rate"],
             "growth": settings["growth_limit"],
-            "largest_step": math.inf,
+            "largest_step": settings["max_step"] or math.inf,
             "averages": True,
         }
 

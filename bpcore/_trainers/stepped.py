@@ -2,15 +2,12 @@
 
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bpcore._arrays import Array
 from bpcore._trainers.base import Trainer
-
-if TYPE_CHECKING:
-    from bpcore._kernels.interface import Team
 
 Memo = dict[str, Array]
 
@@ -43,7 +40,7 @@ class SteppedTrainer(Trainer):
         """Return the next state, whose point was the last one attempted, or None if stalled."""
         raise NotImplementedError
 
-    def _advance(self, iterations: int, seconds: float, team: "Team | None" = None) -> bool:
+    def _advance(self, iterations: int, seconds: float) -> bool:
         run, parameters = self._run, self._network._parameters
         deadline = time.monotonic() + seconds
         for _ in range(iterations):
@@ -52,10 +49,11 @@ class SteppedTrainer(Trainer):
             with np.errstate(all="ignore"):
                 if memo is None or not np.array_equal(memo["point"], parameters):
                     memo = self._first_memo(parameters.copy())
-                finite = math.isfinite(memo["loss"])
+                # A saturated unit can hide an infinite weight from the loss.
+                finite = math.isfinite(memo["loss"]) and np.isfinite(parameters).all()
                 memo = self._step(memo) if finite else None
             if memo is None:
                 run.stop_reason = "stalled" if finite else "diverged"
-            if memo is None or run.advance(1, 0, team, memo) or time.monotonic() >= deadline:
+            if memo is None or run.advance(1, 0, memo=memo) or time.monotonic() >= deadline:
                 break
         return run.stop_reason is not None
