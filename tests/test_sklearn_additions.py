@@ -224,6 +224,12 @@ def test_sparse_blocks_give_the_dense_fit(settings, monkeypatch):
     assert_allclose(blocks.predict(sparse.coo_matrix(inputs)), dense.predict(inputs), atol=1e-7)
 
 
+def test_rare_columns_of_a_mostly_empty_matrix_are_not_blown_up():
+    inputs = np.column_stack([1000 * X[:, 0], 7 * np.eye(len(X))[:, :50]])
+    model = MLPRegressor(solver="adam", standardize=True, max_iter=1).fit(inputs, y)
+    assert_allclose(model.model_.input_scaling.scale, [inputs[:, 0].std()] + [7] * 50, rtol=0.01)
+
+
 def test_sparse_blocks_are_shuffled_for_the_default_fit(monkeypatch):
     monkeypatch.setattr(_data, "BLOCK_CELLS", 6 * 100)
     order = y.argsort()

@@ -25,7 +25,11 @@ _PENALTY_RANGE = (0.01, 1000)
 _FIRST_PENALTY_FOR_CLASSES = 2 / 3
 _FIRST_PENALTY_FOR_VALUES = 9.0
 _WEAK_PENALTY = 0.02
-_LEAST_GAIN = 0.01  # the share of the validation error by which a candidate must win
+# The share of the validation error by which a candidate must win. For classes a small gain is
+# mostly in the calibration, and says little about the decisions.
+_LEAST_GAIN_FOR_CLASSES = 0.03
+_LEAST_GAIN_FOR_VALUES = 0.01
+_FLAT = 0.003  # a step that gains less ends the walk
 
 _FOLDS = 4
 _FEWEST_TO_SEARCH = 20
@@ -152,7 +156,8 @@ class _Trial(NamedTuple):
         """Whether it is better by more than chance: one standard error of the paired difference."""
         gains = other.errors - self.errors
         noise = gains.std() / math.sqrt(len(gains))
-        return bool(gains.mean() > max(noise, _LEAST_GAIN * other.errors.mean()))
+        least = _LEAST_GAIN_FOR_CLASSES if self.designs[0].classifies else _LEAST_GAIN_FOR_VALUES
+        return bool(gains.mean() > max(noise, least * other.errors.mean()))
 
 
 class _Search:
@@ -201,7 +206,7 @@ class _Search:
                 trial = self.trial(start.designs, last.penalty * factor)
                 if trial.beats(best):
                     best = trial
-                if not trial.errors.mean() < (1 - _LEAST_GAIN / 3) * last.errors.mean():
+                if not trial.errors.mean() < (1 - _FLAT) * last.errors.mean():
                     break
                 last = trial
             if best is not start:

@@ -21,6 +21,8 @@ _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "exp": "linear"}
 # trained on u * y, and its loss and gradient are u times Poisson's.
 POISSON_UNIT = 2.0**-50
 
+_RARE = 0.1  # the share of values that are not zero
+
 
 @dataclass(frozen=True)
 class Design:
@@ -48,10 +50,16 @@ class Design:
         return POISSON_UNIT if self.output == "exp" else 1.0
 
     def standardized(self, data: Data) -> "Design":
-        inputs = StandardScaler()
+        inputs, present = StandardScaler(), np.zeros(self.layers[0])
         for block in data.blocks():
             inputs.partial_fit(block.X, sample_weight=block.weights)
-        design = replace(self, input_scaling=frozen_scaling(inputs.mean_, inputs.scale_))
+            present += np.count_nonzero(block.X, axis=0) / data.patterns
+        scale = inputs.scale_
+        if present.mean() < _RARE:
+            # Unit variance would make the rarest words the loudest. Give their values size 1.
+            rare = (present > 0) & (present < _RARE)
+            scale[rare] /= np.sqrt(present[rare])
+        design = replace(self, input_scaling=frozen_scaling(inputs.mean_, scale))
         if self.output != "identity":
             return design
         targets = StandardScaler().fit(data.Y, sample_weight=data.weights)
