@@ -121,29 +121,36 @@ cdef inline void activate_outputs(const Topology* topology, const Block* block) 
                    topology.output.units, vectors_for(block.count))
 
 
-cdef inline void score_block(
-    const Model* model, Loss loss, const Block* block, bint wants_loss, Tally* tallies, index stride
+cdef inline void tally_entropy(
+    const Topology* topology, const Block* block, Tally* tallies, index stride
 ) noexcept nogil:
-    """From the output layer's net inputs to its deltas. Vector v adds to tallies[v * stride]."""
-    cdef const Layer* output = model.topology.output
-    cdef real* values = values_of(block, output)
-    cdef Tally* tally
-    cdef vector weight
+    """From the output layer's net inputs. Vector v adds to tallies[v * stride]."""
+    cdef const Layer* output = topology.output
+    cdef const real* nets = values_of(block, output)
     cdef index v, at
-    if wants_loss and loss == CROSS_ENTROPY:
-        for v in range(vectors_for(block.count)):
-            at, tally = v * LANES, &tallies[v * stride]
-            tally.entropy = multiply_add(
-                cross_entropy(output.activation, values + at, block.targets + at, output.units),
-                load(block.weights + at), tally.entropy,
-            )
-    activate_outputs(model.topology, block)
+    for v in range(vectors_for(block.count)):
+        at = v * LANES
+        tallies[v * stride].entropy = multiply_add(
+            cross_entropy(output.activation, nets + at, block.targets + at, output.units),
+            load(block.weights + at), tallies[v * stride].entropy,
+        )
+
+
+cdef inline void score_block(
+    const Model* model, Loss loss, const Block* block, Tally* tallies, index stride
+) noexcept nogil:
+    """From the output layer's values to its deltas. Vector v adds to tallies[v * stride]."""
+    cdef const real* values = values_of(block, model.topology.output)
+    cdef real* deltas = deltas_of(block, model.topology.output)
+    cdef const real* targets = block.targets
+    cdef const real* weights = block.weights
+    cdef Scoring scoring = scoring_for(model, loss)
+    cdef Tally* tally
+    cdef index v, at
     for v in range(vectors_for(block.count)):
         at, tally = v * LANES, &tallies[v * stride]
-        weight = load(block.weights + at)
-        tally.weight = add(tally.weight, weight)
-        score(model, loss, values + at, block.targets + at, deltas_of(block, output) + at,
-              weight, tally, False)
+        tally.weight = add(tally.weight, load(weights + at))
+        score(scoring, values + at, targets + at, deltas + at, load(weights + at), tally, False)
 
 
 cdef void backward_link(void* job, index task, index _thread) noexcept nogil:

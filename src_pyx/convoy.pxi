@@ -186,12 +186,12 @@ cdef void review(Ferry* ferry) noexcept nogil:
     """Log the pass that has just ended, and attend to the lanes where it was not quiet."""
     cdef real* log = ferry.log + ferry.logged * BLOCK
     cdef vector one = splat(1), outputs = splat(ferry.lanes.model.topology.output.units)
-    cdef vector square, left, alarm
-    cdef real[LANES] alarms
+    cdef vector square, left, alarm, any_alarm = zero()
+    cdef real[BLOCK] alarms
     cdef const Tally* tally
-    cdef index v, at, lane
+    cdef index v, at, lane, vectors = vectors_for(ferry.occupied)
     ferry.logged += 1
-    for v in range(vectors_for(ferry.occupied)):
+    for v in range(vectors):
         at, tally = v * LANES, &ferry.lanes.tallies[v]
         square = divide(tally.squared, multiply(tally.weight, outputs))
         left = subtract(load(ferry.quiet_left + at), one)
@@ -201,14 +201,14 @@ cdef void review(Ferry* ferry) noexcept nogil:
         alarm = if_less(square, load(ferry.square_limits + at), one, alarm)
         alarm = if_less(tally.worst, load(ferry.worst_limits + at), one, alarm)
         alarm = if_less(left, one, one, alarm)
-        if total_of(alarm):
-            store(alarms, alarm)
-            for lane in range(<index>LANES):
-                if alarms[lane] and ferry.seats[at + lane].run:
-                    attend(ferry, at + lane)
-                elif alarms[lane]:
-                    ferry.worst_limits[at + lane] = ferry.square_limits[at + lane] = -1
-                    ferry.quiet_left[at + lane] = 1 << 20
+        store(alarms + at, alarm)
+        any_alarm = add(any_alarm, alarm)
+    for lane in range(vectors * LANES if total_of(any_alarm) else 0):
+        if alarms[lane] and ferry.seats[lane].run:
+            attend(ferry, lane)
+        elif alarms[lane]:
+            ferry.worst_limits[lane] = ferry.square_limits[lane] = -1
+            ferry.quiet_left[lane] = 1 << 20
 
 
 cdef void empty_log(Ferry* ferry) noexcept nogil:
@@ -280,7 +280,7 @@ cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
 
 
 cdef void sail(Ferry* ferry, const Run* example) noexcept nogil:
-    cdef double unclocked = 0, work = BLOCK * iteration_work(example) / 8
+    cdef double unclocked = 0, work = example.data.count * ABREAST * 4 * pattern_work(example.model.topology)
     cdef index lane, passes = 0
     fill_seats(ferry)
     while ferry.occupied and pass_on_lanes(ferry, example):

@@ -16,6 +16,7 @@ cdef struct Lanes:
     const Model* model  # any of the networks: they share their topology and scaling
     Schedule schedule
     Loss loss
+    bint leaves_nets  # the outputs are activated in a pass of their own
     # A row of BLOCK values for each parameter.
     real* weights
     real* slopes
@@ -33,6 +34,9 @@ cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run, index arrays) n
     cdef index v, size = topology.parameter_count * BLOCK
     memset(lanes, 0, sizeof(Lanes))
     lanes.model, lanes.schedule, lanes.loss = run.model, run.schedule, run.loss
+    lanes.leaves_nets = topology.output.activation == SOFTMAX or (
+        run.method == GENETIC and run.loss == CROSS_ENTROPY
+    )
     take_block(arena, &lanes.block, topology, 0)
     lanes.weights = take_zeros(arena, arrays * size)
     if arena.exhausted:
@@ -141,7 +145,7 @@ cdef inline void forward_abreast(
     cdef const Topology* topology = lanes.model.topology
     cdef index unit, _i, v, units = link.target.units, sources = link.source.units
     cdef bint opens = link == &topology.links[link.target.first_link]
-    cdef bint activates = link.adjacent and link.target != topology.output
+    cdef bint activates = link.adjacent and not (lanes.leaves_nets and link.target == topology.output)
     cdef Activation kind = link.target.activation if activates else LINEAR
     cdef real* first_weights = lanes.weights + link.weights * BLOCK + lane
     cdef real* biases = lanes.weights + link.target.biases * BLOCK + lane
@@ -199,7 +203,11 @@ cdef void forward_lanes(Lanes* lanes, Move waiting, bint wants_loss) noexcept no
         forward_groups(lanes, topology.links, GATHER)
     for number in range(waiting != STILL, topology.link_count):
         forward_groups(lanes, &topology.links[number], STILL)
-    score_block(lanes.model, lanes.loss, &lanes.block, wants_loss, lanes.tallies, 1)
+    if wants_loss and lanes.loss == CROSS_ENTROPY:
+        tally_entropy(topology, &lanes.block, lanes.tallies, 1)
+    if lanes.leaves_nets:
+        activate_outputs(topology, &lanes.block)
+    score_block(lanes.model, lanes.loss, &lanes.block, lanes.tallies, 1)
 
 
 cdef inline void backward_abreast(

@@ -99,20 +99,27 @@ cdef inline vector score_vector(
     return times_slope(slope, value, signal)
 
 
-cdef inline Activation output_slope(const Model* model, Loss loss) noexcept nogil:
-    """The activation whose derivative the output deltas take. Cross-entropy's cancels it."""
-    return model.topology.output.activation if loss == SQUARED else LINEAR
+cdef struct Scoring:
+    index units
+    Activation slope  # whose derivative the output deltas take. Cross-entropy's cancels it
+    const real* scales
+
+
+cdef inline Scoring scoring_for(const Model* model, Loss loss) noexcept nogil:
+    cdef const Layer* output = model.topology.output
+    cdef Activation slope = output.activation if loss == SQUARED else LINEAR
+    return Scoring(output.units, slope, model.error_scales)
 
 
 cdef inline void score(
-    const Model* model, Loss loss, const real* values, const real* targets, real* deltas,
-    vector weight, Tally* tally, bint in_row,
+    Scoring scoring, const real* values, const real* targets, real* deltas, vector weight,
+    Tally* tally, bint in_row,
 ) noexcept nogil:
     """Tally a column's errors and write its deltas, -dE/dnet. Spare lanes of a row hold zero."""
-    cdef index k, stride = column_stride(in_row), units = model.topology.output.units
-    cdef index count = vectors_for(units) if in_row else units
-    cdef const real* scales = model.error_scales
-    cdef Activation slope = output_slope(model, loss)
+    cdef index k, stride = column_stride(in_row)
+    cdef index count = vectors_for(scoring.units) if in_row else scoring.units
+    cdef const real* scales = scoring.scales
+    cdef Activation slope = scoring.slope
     for k in range(count):
         store(deltas + k * stride, score_vector(
             slope, scales, load(values + k * stride), load(targets + k * stride), weight, tally,

@@ -152,8 +152,16 @@ cdef class Patterns:
 
     def __cinit__(self, NativeModel model, inputs, targets, weights, rows):
         for array in (inputs, targets, weights):
-            if array is not None and not (readable(array) and len(array) == len(inputs)):
-                raise TypeError("the kernels cannot read these arrays")
+            if array is not None and not (
+                readable(array) and array.ndim == 2 and len(array) == len(inputs)
+            ):
+                raise ValueError("the patterns' arrays have changed shape or type: call set_data")
+        cdef const Topology* topology = NULL if model is None else model.model.topology
+        if topology and not (
+            inputs.shape[1] == topology.layers[0].units
+            and (targets is None or targets.shape[1] in (1, topology.output.units))
+        ):
+            raise ValueError("the patterns' arrays have changed shape or type: call set_data")
         self.arrays = model, inputs, targets, weights, rows
         self.data.inputs = table_of(inputs, unscaled() if model is None else model.model.inputs)
         self.data.count = self.data.inputs.rows

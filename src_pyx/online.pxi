@@ -298,8 +298,8 @@ cdef inline void learn_pattern(
         product = &plan.forward[number]
         multiply_row(product, &plan.online, product.move if pending else STILL)
     finish_outputs(topology, plan.values)
-    score(run.model, run.loss, plan.values + output, plan.targets, plan.deltas + output, weight,
-          tally, True)
+    score(scoring_for(run.model, run.loss), plan.values + output, plan.targets,
+          plan.deltas + output, weight, tally, True)
     tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
     plan.online.decay = online_decay(run, weight)
     for number in range(plan.backward_count):

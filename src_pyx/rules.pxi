@@ -113,9 +113,8 @@ cdef inline vector adam_rule(
     cdef vector square = towards(load(second), multiply(slope, slope), rates.second_gain)
     store(first, mean)
     store(second, square)
-    return multiply_add(
-        divide(mean, add(root(square), rates.corrected_epsilon)), rates.corrected_rate, weight
-    )
+    cdef vector direction = divide_beside_root(mean, add(root(square), rates.corrected_epsilon))
+    return multiply_add(direction, rates.corrected_rate, weight)
 
 
 cdef inline vector rprop_rule(

@@ -4,6 +4,11 @@
 # Such a network is one chain of latencies, and each trip through memory adds ten cycles to it. So
 # this runs the same packed weights and the same arithmetic as online.pxi, with the layers held in
 # registers.
+#
+# The first layer's pass is most of the work. For plain updates it is taken off the chain: the next
+# pattern's net inputs are found under the weights from before this pattern, and then corrected by
+# this pattern's step times the two patterns' overlap, x . x'. The pass goes in three parts, each
+# where the chain has to wait.
 
 cdef inline vector dot_held(
     const real* weights, index rows, const vector* operand, index vectors, index most
@@ -59,6 +64,32 @@ cdef inline void send_down(
         sums[v] = multiply_add(delta, after if immediate else before, sums[v])
 
 
+cdef struct Lookahead:
+    # The first layer's pass for the next pattern, under the weights from before this pattern.
+    real* weights
+    const real* earlier  # the pattern before, whose update the pass applies
+    const real* following
+    vector[4] steps  # that pattern's deltas, times the rate
+    vector[4] nets
+
+
+cdef inline void look_ahead(
+    Lookahead* ahead, const Online* online, index first, index end, index vectors
+) noexcept nogil:
+    combine_rows(PLAIN, online, ahead.weights + first * vectors * LANES, vectors * LANES,
+                 end - first, ahead.following + first, ahead.earlier + first, ahead.steps,
+                 ahead.nets, vectors)
+
+
+cdef inline vector overlap_of(const real* a, const real* b, index count) noexcept nogil:
+    cdef vector total = zero()
+    cdef index v
+    for v in range(vectors_for(count)):
+        total = multiply_add(load_first(a + v * LANES, count - v * LANES),
+                             load_first(b + v * LANES, count - v * LANES), total)
+    return sum_lanes(total, 1)
+
+
 cdef inline Errors shallow_loop(
     const Plan* plan, const Run* run, const uint32_t* order, Workspace* workspace, Move move,
     index vectors,
@@ -69,7 +100,7 @@ cdef inline Errors shallow_loop(
     cdef index inputs = topology.layers[0].units, outputs = min(topology.output.units, <index>LANES)
     cdef index last_lanes = topology.layers[1].units - (vectors - 1) * LANES
     cdef Activation kind = topology.layers[1].activation, output = topology.output.activation
-    cdef Activation slope = output_slope(run.model, run.loss)
+    cdef Scoring scoring = scoring_for(run.model, run.loss)
     cdef bint immediate = run.schedule.immediate
     cdef real* lower = plan.forward[0].weights
     cdef real* upper = plan.forward[1].weights
@@ -77,6 +108,9 @@ cdef inline Errors shallow_loop(
     cdef real* upper_biases = plan.packed + topology.output.slot
     cdef real* spare = plan.values
     cdef real* other_spare = plan.values + topology.slots
+    cdef real* third_spare = plan.deltas
+    cdef Lookahead ahead
+    cdef index early = inputs // 4 // 4 * 4, late = 3 * inputs // 4 // 4 * 4
     cdef index v, r, position, row = row_number(order, 0)
     cdef const real* pattern = fetch_row(&data.inputs, row, spare)
     cdef const real* following
@@ -86,11 +120,13 @@ cdef inline Errors shallow_loop(
     cdef vector[4] odd
     cdef real[LANES] values
     cdef real[LANES] deltas
-    cdef vector weight, value, delta
+    cdef vector weight, value, delta, overlap = zero()
     cdef Errors errors = no_errors()
     cdef Tally tally = empty_tally()
     for v in range(vectors):
         hidden[v], scaled[v] = load(lower_biases + v * LANES), zero()
+        ahead.steps[v] = zero()
+    ahead.weights, ahead.earlier = lower, pattern
     combine_rows(STILL, &online, lower, vectors * LANES, inputs, pattern, NULL, scaled, hidden,
                  vectors)
     for position in range(1, data.count + 1):
@@ -98,22 +134,28 @@ cdef inline Errors shallow_loop(
         weight = sample_weight(data, row)
         if position < data.count:
             row = row_number(order, position)
-        spare, other_spare = other_spare, spare
+        spare, other_spare, third_spare = other_spare, third_spare, spare
         following = fetch_row(&data.inputs, row, spare)
         prefetch_ahead(data, order, position)
 
         for v in range(vectors):
-            hidden[v] = activate(kind, hidden[v])
+            hidden[v], ahead.nets[v] = activate(kind, hidden[v]), zero()
+        ahead.following = following
+        if move == PLAIN:
+            overlap = overlap_of(pattern, following, inputs)
+            look_ahead(&ahead, &online, 0, early, vectors)
         value = shallow_outputs(upper, load(upper_biases), outputs, output, hidden, vectors)
-        delta = score_vector(slope, run.model.error_scales, value, load(plan.targets), weight,
+        delta = score_vector(scoring.slope, scoring.scales, value, load(plan.targets), weight,
                              &tally, True)
         tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
-        if slope == SOFTMAX:
+        if scoring.slope == SOFTMAX:
             store(values, value)
             store(deltas, delta)
             times_output_slope(SOFTMAX, values, deltas, 1, True)
             delta = load(deltas)
         store(deltas, delta)
+        if move == PLAIN:
+            look_ahead(&ahead, &online, early, late, vectors)
 
         if move == FULL:
             online.decay = online_decay(run, weight)
@@ -129,13 +171,20 @@ cdef inline Errors shallow_loop(
                 send_down(move, &online, immediate, upper + (r + 1) * vectors * LANES,
                           splat(deltas[r + 1]), scaled, even, vectors)
 
-        # This pattern's update of the first layer, in one pass with the next one's net inputs.
+        if move == PLAIN:
+            look_ahead(&ahead, &online, late, inputs, vectors)
+        # The first layer's step, and the next pattern's net inputs.
         for v in range(vectors):
             delta = times_slope(kind, hidden[v], add(even[v], odd[v]))
             scaled[v] = multiply(delta, online.rate)
             hidden[v] = moved(move, &online, lower_biases + v * LANES, delta, online.rate, zero())
-        combine_rows(move, &online, lower, vectors * LANES, inputs, following, pattern, scaled,
-                     hidden, vectors)
+            if move == PLAIN:
+                hidden[v] = multiply_add(scaled[v], overlap, add(hidden[v], ahead.nets[v]))
+                ahead.steps[v] = scaled[v]
+        if move == FULL:
+            combine_rows(move, &online, lower, vectors * LANES, inputs, following, pattern, scaled,
+                         hidden, vectors)
+        ahead.earlier = pattern
         pattern = following
 
         if position % BLOCK == 0 or position == data.count:
@@ -145,6 +194,8 @@ cdef inline Errors shallow_loop(
                 workspace.crew, 0, &workspace.blocks.unpolled, 4 * BLOCK * pattern_work(topology)
             ):
                 break
+    if move == PLAIN:
+        look_ahead(&ahead, &online, 0, inputs, vectors)
     return errors
 
 

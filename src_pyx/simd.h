@@ -4,6 +4,7 @@
  * BPCORE_SSE2 and BPCORE_NEON. With none of them, a vector is one plain C number.
  *
  * `vector` holds LANES values of type `real`. `wide` is a register of doubles in either precision.
+ * A vector is made of 128-bit segments, and the zips work within each segment.
  * vector_maximum and vector_minimum pass on a NaN in their second operand.
  */
 #ifndef BPCORE_SIMD_H
@@ -56,6 +57,8 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #define vector_shift_up(a) AS_REALS(INTEL(BY_PRECISION(slli_epi32, slli_epi64))(AS_INTEGERS(a), MANTISSA_BITS))
 #define vector_shift_down(a) AS_REALS(INTEL(BY_PRECISION(srli_epi32, srli_epi64))(AS_INTEGERS(a), MANTISSA_BITS))
 #define vector_or PACKED(or)
+#define vector_zip_low PACKED(unpacklo)
+#define vector_zip_high PACKED(unpackhi)
 #define wide_load INTEL(loadu_pd)
 #define wide_subtract INTEL(sub_pd)
 #define wide_multiply INTEL(mul_pd)
@@ -64,11 +67,11 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #if defined(BPCORE_AVX512)
 #define REGISTERS 32
 #define FIRST_LANES(count) ((1u << (count)) - 1)
-#define ZIP_ORDER(i) BY_PRECISION(_mm512_setr_epi32(i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, i + 5, i + 21, i + 6, i + 22, i + 7, i + 23), _mm512_setr_epi64(i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11))
 #define vector_multiply_add PACKED(fmadd)
 #define vector_if_less(a, b, yes, no) PACKED(mask_blend)(JOIN(PACKED(cmp), _mask)(a, b, _CMP_LT_OQ), no, yes)
-#define vector_zip_low(a, b) PACKED(permutex2var)(a, ZIP_ORDER(0), b)
-#define vector_zip_high(a, b) PACKED(permutex2var)(a, ZIP_ORDER(LANES / 2), b)
+#define vector_even_segments(a, b) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(b), 0x88))
+#define vector_odd_segments(a, b) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(b), 0xdd))
+#define vector_reciprocal_estimate PACKED(rcp14)
 #define vector_swap_32(a) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(a), 0x4e))
 #define vector_swap_16(a) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(a), 0xb1))
 #define vector_swap_8(a) AS_REALS(_mm512_shuffle_epi32(AS_INTEGERS(a), _MM_PERM_BADC))
@@ -82,9 +85,8 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #define REGISTERS 16
 #define vector_multiply_add PACKED(fmadd)
 #define vector_if_less(a, b, yes, no) PACKED(blendv)(no, yes, PACKED(cmp)(a, b, _CMP_LT_OQ))
-#define vector_zip_low(a, b) PACKED(permute2f128)(PACKED(unpacklo)(a, b), PACKED(unpackhi)(a, b), 0x20)
-#define vector_zip_high(a, b) PACKED(permute2f128)(PACKED(unpacklo)(a, b), PACKED(unpackhi)(a, b), 0x31)
-#define vector_swap_32(a) (a)
+#define vector_even_segments(a, b) PACKED(permute2f128)(a, b, 0x20)
+#define vector_odd_segments(a, b) PACKED(permute2f128)(a, b, 0x31)
 #define vector_swap_16(a) PACKED(permute2f128)(a, a, 1)
 #define vector_swap_8(a) AS_REALS(_mm256_shuffle_epi32(AS_INTEGERS(a), 0x4e))
 #define vector_swap_4(a) AS_REALS(_mm256_shuffle_epi32(AS_INTEGERS(a), 0xb1))
@@ -95,10 +97,6 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #define REGISTERS 16
 #define vector_multiply_add(a, b, c) vector_add(vector_multiply(a, b), c)
 #define vector_if_less(a, b, yes, no) vector_or(PACKED(and)(PACKED(cmplt)(a, b), yes), PACKED(andnot)(PACKED(cmplt)(a, b), no))
-#define vector_zip_low PACKED(unpacklo)
-#define vector_zip_high PACKED(unpackhi)
-#define vector_swap_32(a) (a)
-#define vector_swap_16(a) (a)
 #define vector_swap_8(a) AS_REALS(_mm_shuffle_epi32(AS_INTEGERS(a), 0x4e))
 #define vector_swap_4(a) AS_REALS(_mm_shuffle_epi32(AS_INTEGERS(a), 0xb1))
 #define vector_narrow(low, high) BY_PRECISION(_mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high)), low)
@@ -132,8 +130,6 @@ typedef BY_PRECISION(float32x4_t, wide) vector;
 #define vector_if_less(a, b, yes, no) PACKED(vbslq)(PACKED(vcltq)(a, b), yes, no)
 #define vector_zip_low PACKED(vzip1q)
 #define vector_zip_high PACKED(vzip2q)
-#define vector_swap_32(a) (a)
-#define vector_swap_16(a) (a)
 #define vector_swap_8(a) PACKED(vextq)(a, a, LANES / 2)
 #define vector_swap_4(a) BY_PRECISION(vrev64q_f32(a), a)
 #define vector_narrow(low, high) BY_PRECISION(vcvt_high_f32_f64(vcvt_f32_f64(low), high), low)
@@ -168,8 +164,6 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 #define vector_if_less(a, b, yes, no) ((a) < (b) ? (yes) : (no))
 #define vector_zip_low(a, b) (a)
 #define vector_zip_high(a, b) (b)
-#define vector_swap_32(a) (a)
-#define vector_swap_16(a) (a)
 #define vector_swap_8(a) (a)
 #define vector_swap_4(a) (a)
 #define vector_narrow(low, high) ((real)(low))
@@ -179,13 +173,26 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 #define wide_multiply vector_multiply
 #endif
 
+/* What an instruction set lacks is never reached. These only let the dead branches compile. */
 #if defined(BPCORE_AVX512)
 #define HAS_MASKS 1
+#define HAS_ESTIMATES 1
 #else
-/* Never reached: they only let the callers' dead branches compile. */
 #define HAS_MASKS 0
+#define HAS_ESTIMATES 0
 #define vector_load_masked(p, count) vector_load(p)
 #define vector_store_masked(p, a, count) vector_store(p, a)
+#define vector_reciprocal_estimate(a) (a)
+#define vector_swap_32(a) (a)
+#endif
+
+#if defined(BPCORE_AVX512) || defined(BPCORE_AVX2)
+#define SEGMENT_LANES (16 / REAL_BYTES)
+#else
+#define SEGMENT_LANES LANES
+#define vector_even_segments(a, b) (a)
+#define vector_odd_segments(a, b) (b)
+#define vector_swap_16(a) (a)
 #endif
 
 #endif

@@ -140,7 +140,10 @@ cdef inline void tally_block(const Sweep* sweep, const Block* block, Errors* err
     cdef const real* outputs = values_of(block, sweep.model.topology.output)
     cdef Tally tally = empty_tally()
     cdef index v
-    score_block(sweep.model, sweep.loss, block, sweep.wants_loss, &tally, 0)
+    if sweep.wants_loss and sweep.loss == CROSS_ENTROPY:
+        tally_entropy(sweep.model.topology, block, &tally, 0)
+    activate_outputs(sweep.model.topology, block)
+    score_block(sweep.model, sweep.loss, block, &tally, 0)
     if sweep.wants_accuracy:
         for v in range(vectors_for(block.count)):
             tally.correct = multiply_add(

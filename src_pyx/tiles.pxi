@@ -120,8 +120,6 @@ cdef inline void multiply_tile(
             if v < chains * size:
                 sums[v % size] = add(sums[v % size], sums[v])
     while True:
-        if use == FORWARD and size == TILE_SUMS:
-            cpu_prefetch(scalars + 64 // REAL_BYTES)
         add_products(scalars, row_step, cells, sums, rows, vectors)
         scalars, cells = scalars + depth_step, cells + BLOCK
         if cells == end:

@@ -12,7 +12,9 @@ cdef extern from "simd.h" nogil:
         REAL_BYTES
         REGISTERS
         MANTISSA_BITS
+        SEGMENT_LANES
         HAS_MASKS
+        HAS_ESTIMATES
     vector load "vector_load"(const real* source)
     void store "vector_store"(real* target, vector a)
     vector load_masked "vector_load_masked"(const real* source, index count)
@@ -33,6 +35,9 @@ cdef extern from "simd.h" nogil:
     vector bitwise_or "vector_or"(vector a, vector b)
     vector zip_low "vector_zip_low"(vector a, vector b)
     vector zip_high "vector_zip_high"(vector a, vector b)
+    vector even_segments "vector_even_segments"(vector a, vector b)
+    vector odd_segments "vector_odd_segments"(vector a, vector b)
+    vector reciprocal_estimate "vector_reciprocal_estimate"(vector a)
     vector vector_swap_32(vector a)
     vector vector_swap_16(vector a)
     vector vector_swap_8(vector a)
@@ -46,6 +51,7 @@ cdef extern from "simd.h" nogil:
 cdef enum:
     # The most lanes of any build. Arrays that outlive a call are padded to it.
     MAX_LANES = 16
+    SEGMENTS = LANES // SEGMENT_LANES
     # Patterns (or networks) that go through the layers together: four cache lines a unit.
     BLOCK = 256 // REAL_BYTES
 
@@ -138,29 +144,53 @@ cdef inline vector largest_lane(vector a) noexcept nogil:
     return a
 
 
-cdef inline void fold_level(vector* parts, index half) noexcept nogil:
+cdef inline void fold_within(vector* parts, index half) noexcept nogil:
     cdef index i
     for i in range(half):
         parts[i] = add(zip_low(parts[i], parts[i + half]), zip_high(parts[i], parts[i + half]))
 
 
+cdef inline vector fold_segments(vector a, vector b) noexcept nogil:
+    return add(even_segments(a, b), odd_segments(a, b))
+
+
 cdef inline vector fold(vector* parts, index count) noexcept nogil:
     """Return the sum of parts[i] in lane i. `count` is a constant power of two, up to LANES."""
-    fold_level(parts, count // 2)
-    fold_level(parts, count // 4)
-    fold_level(parts, count // 8)
-    fold_level(parts, count // 16)
-    return sum_lanes(parts[0], count)
+    cdef index group, size = min(count, <index>SEGMENT_LANES)
+    cdef vector low
+    for group in range(count // size):
+        fold_within(parts + group * size, size // 2)
+        fold_within(parts + group * size, size // 4)
+    if count == size:
+        return sum_lanes(parts[0], count)
+    low = fold_segments(parts[0], parts[size])
+    if SEGMENTS == 2:
+        return low
+    if count == 2 * size:
+        return fold_segments(low, low)
+    return fold_segments(low, fold_segments(parts[2 * size], parts[3 * size]))
 
 
 cdef inline void zip_level(vector* rows) noexcept nogil:
-    cdef vector[LANES] before
+    """One step in transposing each segment of SEGMENT_LANES rows."""
+    cdef vector[SEGMENT_LANES] before
     cdef index i
-    for i in range(<index>LANES):
+    for i in range(<index>SEGMENT_LANES):
         before[i] = rows[i]
-    for i in range(<index>LANES // 2):
-        rows[2 * i] = zip_low(before[i], before[i + LANES // 2])
-        rows[2 * i + 1] = zip_high(before[i], before[i + LANES // 2])
+    for i in range(<index>SEGMENT_LANES // 2):
+        rows[2 * i] = zip_low(before[i], before[i + SEGMENT_LANES // 2])
+        rows[2 * i + 1] = zip_high(before[i], before[i + SEGMENT_LANES // 2])
+
+
+cdef inline void unzip_level(vector* rows) noexcept nogil:
+    """One step in transposing the segments of every SEGMENT_LANES-th row."""
+    cdef vector[SEGMENTS] before
+    cdef index i
+    for i in range(<index>SEGMENTS):
+        before[i] = rows[i * SEGMENT_LANES]
+    for i in range(<index>SEGMENTS // 2):
+        rows[i * SEGMENT_LANES] = even_segments(before[2 * i], before[2 * i + 1])
+        rows[i * SEGMENT_LANES + LANES // 2] = odd_segments(before[2 * i], before[2 * i + 1])
 
 
 cdef inline void transpose_up_to(
@@ -171,9 +201,14 @@ cdef inline void transpose_up_to(
     cdef index i
     for i in range(<index>LANES):
         rows[i] = load(sources[i] + offset)
-    for i in range(4):
-        if (1 << i) < LANES:
-            zip_level(rows)
+    for i in range(<index>SEGMENTS):
+        zip_level(rows + i * SEGMENT_LANES)
+        if SEGMENT_LANES == 4:
+            zip_level(rows + i * SEGMENT_LANES)
+    for i in range(<index>SEGMENT_LANES):
+        unzip_level(rows + i)
+        if SEGMENTS == 4:
+            unzip_level(rows + i)
     for i in range(most):
         if i < count:
             store(target + i * BLOCK, rows[i])
@@ -185,5 +220,7 @@ cdef void transpose(const real** sources, index offset, real* target, index coun
         transpose_up_to(sources, offset, target, count, 4)
     elif LANES > 8 and count <= 8:
         transpose_up_to(sources, offset, target, count, 8)
-    else:
+    elif count < LANES:
         transpose_up_to(sources, offset, target, count, LANES)
+    else:
+        transpose_up_to(sources, offset, target, LANES, LANES)
