@@ -30,7 +30,8 @@ ROWS = {
     5: Row(_tanh("adam", (8, 32, 32, 1), 16_384, batch_size=32), 4),
     6: Row(_relu("adam", (64, 64, 10), 8_192, batch_size=32), 3),
     7: Row(_relu("adam", (20, 100, 1), 16_000, batch_size=200), 1.8),
-    8: Row(_relu("adam", (784, 256, 128, 10), 8_192, batch_size=128), 1.15),
+    # A call ends with a forward pass for its error, which would weigh on a run of three iterations.
+    8: Row(_relu("adam", (784, 256, 128, 10), 8_192, batch_size=128), 1.15, least_iterations=20),
     9: Row(_tanh("adam", (4, 32, 16, 4), 10_000), 1.8),
     10: Row(Workload("rprop", (21, 16, 3), 3_600), 2),
     11: Row(Workload("rprop", (8, 32, 32, 1), 16_384), 1.6),
