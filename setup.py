@@ -25,7 +25,7 @@ INSTRUCTION_FLAGS = {
     "unix": {"avx512": ["-mavx512f", "-mavx512dq", "-mfma"], "avx2": ["-mavx2", "-mfma"]},
     "msvc": {"avx512": ["/arch:AVX512"], "avx2": ["/arch:AVX2"]},
 }
-# No fast math: it would delete the NaN checks. Contraction is off so that each FMA is a written one.
+# No fast math: it would delete the NaN checks. No contraction, so each FMA is a written one.
 UNIX_FLAGS = ["-O3", "-g0", "-fno-wrapv", "-ffp-contract=off", "-fno-math-errno"]
 # The tiles keep their sums in registers only if inlining and unrolling are certain.
 UNIX_INLINING = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
@@ -38,7 +38,10 @@ def instruction_sets() -> list[str]:
         # A universal Python would ask for two architectures, and no kernel suits both.
         os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
     target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
-    is_x86, is_arm = "x86_64" in target or "amd64" in target, "arm64" in target or "aarch64" in target
+    is_x86, is_arm = (
+        "x86_64" in target or "amd64" in target,
+        "arm64" in target or "aarch64" in target,
+    )
     if sys.maxsize < 2**32 or is_x86 == is_arm:
         return ["plain"]
     return ["avx512", "avx2", "sse2", "plain"] if is_x86 else ["neon", "plain"]

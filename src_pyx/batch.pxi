@@ -69,18 +69,16 @@ cdef Errors minibatch_pass(
     return errors
 
 
-cdef void find_slopes(Run* run, const Data* data, Workspace* workspace) noexcept nogil:
-    cdef Sweep sweep = sweep_over(run.model, data, run.loss)
+cdef void find_slopes(Run* run, Workspace* workspace) noexcept nogil:
+    cdef Sweep sweep = sweep_over(run.model, workspace.patterns, run.loss)
     sweep.gradient, sweep.wants_loss = run.slopes, run.tracks_loss
     prime(run, run.model.parameters, run_sweep(&sweep, workspace))
 
 
-cdef Errors batch_pass(
-    UpdateJob* job, Run* run, const Data* data, Workspace* workspace
-) noexcept nogil:
-    """The pass follows the update: it gives this iteration's true error and the next one's slopes."""
+cdef Errors batch_pass(UpdateJob* job, Run* run, Workspace* workspace) noexcept nogil:
+    """The pass comes last, for this iteration's true error and the next one's slopes."""
     if not run.primed:
-        find_slopes(run, data, workspace)
+        find_slopes(run, workspace)
     update(job, run, workspace.crew, run.errors.weight)
-    find_slopes(run, data, workspace)
+    find_slopes(run, workspace)
     return run.errors

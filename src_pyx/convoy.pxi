@@ -280,7 +280,8 @@ cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
 
 
 cdef void sail(Ferry* ferry, const Run* example) noexcept nogil:
-    cdef double unclocked = 0, work = example.data.count * ABREAST * 4 * pattern_work(example.model.topology)
+    cdef double work = 16.0 * example.data.count * pattern_work(example.model.topology)
+    cdef double unclocked = 0
     cdef index lane, passes = 0
     fill_seats(ferry)
     while ferry.occupied and pass_on_lanes(ferry, example):

@@ -5,7 +5,9 @@ cdef double inner_product(const real[::1] a, const real[::1] b) noexcept nogil:
     cdef index v, left
     for v in range(vectors_for(a.shape[0])):
         left = a.shape[0] - v * LANES
-        total = multiply_add(load_first(&a[v * LANES], left), load_first(&b[v * LANES], left), total)
+        total = multiply_add(
+            load_first(&a[v * LANES], left), load_first(&b[v * LANES], left), total
+        )
     return total_of(total)
 
 

@@ -2,14 +2,13 @@
 
 cdef enum:
     STAGED_BYTES = 3 << 18  # what the second-level cache can keep beside the network
-    STAGED_ITERATIONS = 4
+    STAGED_PASSES = 4
 
 
 cdef struct Session:
     # The scratch of one native call.
     Workspace workspace
     Snapshot snapshot
-    const Data* data
     Data staged
     uint32_t* order
     Plan plan
@@ -21,8 +20,12 @@ cdef inline index gradient_patterns(const Run* run) noexcept nogil:
     return group_size(run) if follows_slopes(run) and not run.schedule.online else 0
 
 
+cdef inline double passes_in_iteration(const Run* run) noexcept nogil:
+    return 1 + 2 * run.search.mothers + run.search.cycles
+
+
 cdef double iteration_work(const Run* run) noexcept nogil:
-    cdef double passes = 3 if follows_slopes(run) else 1 + 2 * run.search.mothers + run.search.cycles
+    cdef double passes = 3 if follows_slopes(run) else passes_in_iteration(run)
     return passes * (run.data.count + BLOCK) * pattern_work(run.model.topology)
 
 
@@ -38,7 +41,7 @@ cdef void stage_patterns(Session* session, const Run* run) noexcept nogil:
     cdef real* columns = take(&session.workspace.arena, (inputs + outputs + 1) * stride)
     if session.workspace.arena.exhausted:
         return
-    session.data, session.staged = &session.staged, data[0]
+    session.workspace.patterns, session.staged = &session.staged, data[0]
     session.staged.rows = NULL
     session.staged.inputs = stage(&data.inputs, data, block.values, columns)
     session.staged.targets = stage(&data.targets, data, block.targets, columns + inputs * stride)
@@ -52,7 +55,7 @@ cdef void open_session(Session* session, const Run* run, Crew* crew) noexcept no
     cdef Arena* arena = &session.workspace.arena
     open_workspace(&session.workspace, run.model.topology, crew, gradient_patterns(run))
     session.snapshot.arrays = take(arena, snapshot_size(run))
-    session.order, session.data = NULL, run.data
+    session.order, session.workspace.patterns = NULL, run.data
     if shuffles(run):
         session.order = <uint32_t*>take_bytes(arena, run.data.count * sizeof(uint32_t))
     if run.schedule.online:
@@ -74,7 +77,7 @@ cdef Errors iterate(Run* run, Session* session) noexcept nogil:
         run.primed = True
         return run.errors
     if full_batch(run):
-        return batch_pass(&session.updates, run, session.data, workspace)
+        return batch_pass(&session.updates, run, workspace)
     order = visiting_order(run, run.progress.iterations, session.order, workspace.crew, 0)
     if run.schedule.online and session.plan.shallow:
         return shallow_pass(&session.plan, run, order, workspace)
@@ -124,7 +127,7 @@ cdef bint drive(Run* run, Crew* crew, int64_t iterations, double seconds) noexce
     open_session(&session, run, crew)
     if not session.workspace.arena.exhausted:
         enter_kernels(crew)
-        if iterations >= STAGED_ITERATIONS and follows_slopes(run) and full_batch(run):
+        if full_batch(run) and iterations >= STAGED_PASSES / passes_in_iteration(run):
             stage_patterns(&session, run)
         while run.stop == RUNNING and run.progress.iterations < last and not late:
             late = run_slice(run, &session, last, deadline) or cancelled(crew)

@@ -30,8 +30,8 @@ cdef struct Exponential:
     vector odd
 
 
-cdef inline Exponential split_exponential(vector x, double factor, bint exact_far_out) noexcept nogil:
-    """exp(factor * x), for a constant factor that is a power of two or its negative."""
+cdef inline Exponential split_exponential(vector x, double factor, bint exact) noexcept nogil:
+    """exp(factor * x), for a factor of 1, -1 or 2. Unless `exact`, the error grows with |x|."""
     # Adding `shift` rounds factor * x / ln(2) to a whole number, and leaves that in the low bits
     # with the exponent's bias already added.
     cdef vector shift = by_precision(12582912.0 + 127, 6755399441055744.0 + 1023)
@@ -39,7 +39,7 @@ cdef inline Exponential split_exponential(vector x, double factor, bint exact_fa
     cdef vector whole = subtract(shifted, shift), rest, square
     cdef double scale = 1 / (factor * factor)
     cdef Exponential parts
-    if exact_far_out:
+    if exact:
         # ln(2) in two pieces. The first is short, so its product is exact even without FMA.
         rest = multiply_add(
             whole, by_precision(-0.693359375 / factor, -0.6931471803691238 / factor), x
@@ -57,7 +57,8 @@ cdef inline Exponential split_exponential(vector x, double factor, bint exact_fa
         parts.even = multiply_add(add(square, splat(840 * scale)), square, splat(75600 * scale**2))
         parts.even = multiply_add(parts.even, square, splat(665280 * scale**3))
         parts.odd = line(square, 10080 * scale / factor, 42 / factor)
-        parts.odd = multiply(rest, multiply_add(parts.odd, square, splat(332640 * scale**2 / factor)))
+        parts.odd = multiply_add(parts.odd, square, splat(332640 * scale**2 / factor))
+        parts.odd = multiply(rest, parts.odd)
     return parts
 
 

@@ -48,6 +48,8 @@ include "run.pxi"
 include "lanes.pxi"
 
 # Iterations, and the loops that run them.
+include "plan.pxi"
+include "deferred.pxi"
 include "online.pxi"
 include "shallow.pxi"
 include "batch.pxi"
@@ -58,6 +60,7 @@ include "convoy.pxi"
 
 # What Python sees.
 include "native_model.pxi"
+include "claim.pxi"
 include "native_run.pxi"
 include "survey.pxi"
 include "curvature.pxi"

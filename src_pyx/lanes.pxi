@@ -16,6 +16,7 @@ cdef struct Lanes:
     const Model* model  # any of the networks: they share their topology and scaling
     Schedule schedule
     Loss loss
+    bint shares_patterns  # every lane sees the same one
     bint leaves_nets  # the outputs are activated in a pass of their own
     # A row of BLOCK values for each parameter.
     real* weights
@@ -34,6 +35,7 @@ cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run, index arrays) n
     cdef index v, size = topology.parameter_count * BLOCK
     memset(lanes, 0, sizeof(Lanes))
     lanes.model, lanes.schedule, lanes.loss = run.model, run.schedule, run.loss
+    lanes.shares_patterns = not shuffles(run)
     lanes.leaves_nets = topology.output.activation == SOFTMAX or (
         run.method == GENETIC and run.loss == CROSS_ENTROPY
     )
@@ -139,14 +141,14 @@ cdef inline void store_activated(
 
 
 cdef inline void forward_abreast(
-    const Lanes* lanes, const Link* link, index lane, Move move, index vectors
+    const Lanes* lanes, const Link* link, index lane, Move move, bint shared, index vectors
 ) noexcept nogil:
-    """`move` is the update that the pattern before has left waiting."""
+    """`move` is the update that the last pattern left waiting. `shared` values fill every lane."""
     cdef const Topology* topology = lanes.model.topology
     cdef index unit, _i, v, units = link.target.units, sources = link.source.units
     cdef bint opens = link == &topology.links[link.target.first_link]
-    cdef bint activates = link.adjacent and not (lanes.leaves_nets and link.target == topology.output)
-    cdef Activation kind = link.target.activation if activates else LINEAR
+    cdef bint leaves_nets = lanes.leaves_nets and link.target == topology.output
+    cdef Activation kind = link.target.activation if link.adjacent and not leaves_nets else LINEAR
     cdef real* first_weights = lanes.weights + link.weights * BLOCK + lane
     cdef real* biases = lanes.weights + link.target.biases * BLOCK + lane
     cdef real* nets = values_of(&lanes.block, link.target) + lane
@@ -157,6 +159,7 @@ cdef inline void forward_abreast(
     cdef const real* values
     cdef vector[ABREAST] sums
     cdef vector[ABREAST] steps
+    cdef vector value, last, weight
     cdef Abreast abreast
     line_up(&abreast, lanes, lane, move, vectors)
     for unit in range(units):
@@ -169,9 +172,10 @@ cdef inline void forward_abreast(
         for _i in range(sources):
             for v in range(vectors):
                 at = v * LANES
-                sums[v] = multiply_add(load(values + at), move_lanes(
-                    &abreast, move, v, weights + at, load(values + to_last + at), steps[v], False
-                ), sums[v])
+                if v == 0 or not shared:
+                    value, last = load(values + at), load(values + to_last + at)
+                weight = move_lanes(&abreast, move, v, weights + at, last, steps[v], False)
+                sums[v] = multiply_add(value, weight, sums[v])
             weights, values = weights + units * BLOCK, values + BLOCK
         if kind == SIGMOID:
             store_activated(SIGMOID, nets + unit * BLOCK, sums, vectors)
@@ -186,9 +190,12 @@ cdef inline void forward_abreast(
 cdef inline void forward_groups(const Lanes* lanes, const Link* link, Move move) noexcept nogil:
     cdef index group
     if lanes.block.count == LANES:
-        forward_abreast(lanes, link, 0, move, 1)
+        forward_abreast(lanes, link, 0, move, False, 1)
     for group in range(lanes.block.count // (ABREAST * LANES)):
-        forward_abreast(lanes, link, group * ABREAST * LANES, move, ABREAST)
+        if lanes.shares_patterns and not link.hidden:
+            forward_abreast(lanes, link, group * ABREAST * LANES, move, True, ABREAST)
+        else:
+            forward_abreast(lanes, link, group * ABREAST * LANES, move, False, ABREAST)
 
 
 cdef void forward_lanes(Lanes* lanes, Move waiting, bint wants_loss) noexcept nogil:
@@ -215,7 +222,7 @@ cdef inline void backward_abreast(
 ) noexcept nogil:
     """Move a link's weights and, if its source is hidden, send the deltas down through them."""
     cdef Activation slope = link.source.activation if link.adjacent else LINEAR
-    cdef index _i, _j, v, at, units = link.target.units, sources = link.source.units
+    cdef index _i, _j, bias, v, at, units = link.target.units, sources = link.source.units
     cdef bint immediate = lanes.schedule.immediate, topmost = link.topmost
     cdef real* weights = lanes.weights + link.weights * BLOCK + lane
     cdef real* results = deltas_of(&lanes.block, link.source) + lane
@@ -248,9 +255,9 @@ cdef inline void backward_abreast(
             for v in range(vectors):
                 store(results + v * LANES, times_slope(slope, held[v], sums[v]))
         values, results = values + BLOCK, results + BLOCK
-    for _j in range(units if link.adjacent else 0):
+    for bias in range(units if link.adjacent else 0):
         for v in range(vectors):
-            at = _j * BLOCK + v * LANES
+            at = bias * BLOCK + v * LANES
             move_lanes(&abreast, move, v, weights + at, at_rate(&abreast, move, v, splat(1)),
                        load(first_deltas + at), True)
 
@@ -283,7 +290,7 @@ cdef void backward_lanes(Lanes* lanes, Move move, bint first_link_waits) noexcep
 
 
 cdef void update_lanes(Lanes* lanes, Method method, const vector* weights) noexcept nogil:
-    """Apply the gathered slopes, whose patterns' sample weights sum to `weights`, and clear them."""
+    """Apply and clear the gathered slopes, whose patterns' sample weights sum to `weights`."""
     cdef const Topology* topology = lanes.model.topology
     cdef Update update = Update(
         method, lanes.schedule.nesterov, lanes.weights, lanes.slopes, lanes.first, lanes.second

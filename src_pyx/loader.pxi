@@ -109,23 +109,41 @@ cdef vector read_cell_by_cell(const Table* table, const char* row, index column)
     return load(cells)
 
 
-cdef inline vector read_vector(const Table* table, const char* row, index column) noexcept nogil:
-    """A vector of a row's cells, from `column` on. Lanes past the last column hold anything."""
+cdef inline vector read_dense(
+    const Table* table, const char* row, index column, bint is_half
+) noexcept nogil:
     cdef wide low
-    if not dense(table) or (row > table.last_safe_row and column + LANES > table.columns):
-        if HAS_MASKS and dense(table) and needs_no_conversion(table):
-            return load_masked(<const real*>row + column, table.columns - column)
-        return read_cell_by_cell(table, row, column)
     if needs_no_conversion(table):
         return load(<const real*>row + column)
     low = read_wide(table, row, column)
-    if REAL_BYTES == 8 or column + LANES // 2 >= table.columns:
+    if REAL_BYTES == 8 or is_half:
         return narrow(low, low)
     return narrow(low, read_wide(table, row, column + LANES // 2))
 
 
+cdef inline vector read_vector(const Table* table, const char* row, index column) noexcept nogil:
+    """A vector of a row's cells, from `column` on. Lanes past the last column hold anything."""
+    if not dense(table) or (row > table.last_safe_row and column + LANES > table.columns):
+        if HAS_MASKS and dense(table) and needs_no_conversion(table):
+            return load_masked(<const real*>row + column, table.columns - column)
+        return read_cell_by_cell(table, row, column)
+    return read_dense(table, row, column, column + LANES // 2 >= table.columns)
+
+
 cdef inline vector is_label(vector labels, vector classes) noexcept nogil:
     return if_less(absolute(subtract(labels, classes)), splat(0.5), splat(1), zero())
+
+
+cdef inline void load_whole_vectors(
+    Table table, const char* row, index vectors, real* target
+) noexcept nogil:
+    cdef index v
+    if not dense(&table):
+        for v in range(vectors):
+            store(target + v * LANES, read_cell_by_cell(&table, row, v * LANES))
+    else:
+        for v in range(vectors):
+            store(target + v * LANES, read_dense(&table, row, v * LANES, False))
 
 
 cdef void load_row(const Table* table, index number, real* target) noexcept nogil:
@@ -140,8 +158,7 @@ cdef void load_row(const Table* table, index number, real* target) noexcept nogi
     elif table.columns == 1:
         store(target, keep_first(splat(read_cell(table, row, 0)), 1, zero()))
     else:
-        for v in range(last):
-            store(target + v * LANES, read_vector(table, row, v * LANES))
+        load_whole_vectors(table[0], row, last, target)
         store(target + last * LANES, keep_first(
             read_vector(table, row, last * LANES), table.columns - last * LANES, zero()
         ))
@@ -181,7 +198,10 @@ cdef inline void load_column(
     double mean, double inverse, real* target,
 ) noexcept nogil:
     cdef index p
-    if order:
+    if order and mean == 0 and inverse == 1:
+        for p in range(count):
+            target[p] = cells[order[start + p] * stride]
+    elif order:
         for p in range(count):
             target[p] = (cells[order[start + p] * stride] - mean) * inverse
     elif stride == 1:

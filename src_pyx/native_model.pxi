@@ -156,7 +156,9 @@ cdef class Patterns:
                 readable(array) and array.ndim == 2 and len(array) == len(inputs)
             ):
                 raise ValueError("the patterns' arrays have changed shape or type: call set_data")
-        cdef const Topology* topology = NULL if model is None else model.model.topology
+        cdef const Topology* topology = NULL
+        if model is not None:
+            topology = model.model.topology
         if topology and not (
             inputs.shape[1] == topology.layers[0].units
             and (targets is None or targets.shape[1] in (1, topology.output.units))

@@ -5,30 +5,6 @@ cdef enum:
 
 
 @cython.final
-cdef class Claim:
-    """A lock that raises instead of waiting. It is native so that Ctrl-C cannot leave it held."""
-
-    cdef long owner
-    cdef bint in_kernels
-
-    def __enter__(self):
-        if self.owner:
-            raise RuntimeError(
-                "this trainer is in use: it cannot be trained or given data from a second thread "
-                "or from its own callback"
-            )
-        self.owner = PyThread_get_thread_ident()
-
-    def __exit__(self, *_error):
-        self.owner = 0
-
-    def check_between_iterations(self):
-        """Let the owner's callback look at the trainer, but nobody who would see half a step."""
-        if self.in_kernels or self.owner not in (0, PyThread_get_thread_ident()):
-            raise RuntimeError("this trainer is in use: wait for it, or look at it from a callback")
-
-
-@cython.final
 cdef class NativeRun:
     """Owns a Run and its arrays."""
 
@@ -221,7 +197,7 @@ cdef class NativeRun:
         return root_mean_square(self.run.model, errors)
 
     def attempt(self, const real[::1] parameters, bint wants_gradient):
-        """Return (summed loss, its gradient or None) at a point. `advance` moves to the last one."""
+        """Return (summed loss, gradient or None) at a point. `advance` moves to the last one."""
         cdef Run* run = &self.run
         cdef Sweep sweep = sweep_over(run.model, run.data, run.loss)
         cdef Errors errors
@@ -255,7 +231,7 @@ cdef class NativeRun:
         return columns
 
     def trace(self, Patterns pattern not None):
-        """Learn one pattern on scratch weights. Return each layer's values and deltas, and steps."""
+        """Learn one pattern on scratch weights. Return the values, the deltas and the steps."""
         cdef const Topology* topology = self.run.model.topology
         cdef Team team = Team(watches_signals=False)
         cdef Workspace workspace

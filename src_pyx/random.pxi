@@ -49,10 +49,12 @@ cdef void add_gaussian(real* values, index count, double scale, uint64_t* stream
 cdef inline void shuffle_in(
     uint32_t* order, const uint32_t* rows, index start, index end, uint64_t* stream
 ) noexcept nogil:
-    """Extend a shuffle of the first `start` rows to the first `end` (inside-out Fisher-Yates)."""
+    """Extend a shuffle of an even number of rows, `start`, to `end` (inside-out Fisher-Yates)."""
     cdef index i, place
+    cdef uint64_t bits = 0
     for i in range(start, end):
-        place = next_below(stream, i + 1)
+        bits = bits << 32 if i % 2 else next_bits(stream)  # each draw serves two rows
+        place = ((bits >> 32) * <uint64_t>(i + 1)) >> 32
         order[i] = order[place]
         order[place] = rows[i] if rows else <uint32_t>i
 

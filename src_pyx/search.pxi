@@ -15,8 +15,10 @@ cdef struct Searcher:
 
 cdef void take_searcher(Arena* arena, Searcher* searcher, const Run* run) noexcept nogil:
     cdef const Topology* topology = run.model.topology
+    # With more patterns one member fills a block by itself, which suits all but tiny networks.
+    cdef index most = LANE_PARAMETERS if run.data.count < 2 * BLOCK else LANE_PARAMETERS // 4
     searcher.uses_lanes = (
-        run.method == GENETIC and topology.parameter_count <= LANE_PARAMETERS
+        run.method == GENETIC and topology.parameter_count <= most
         and run.data.count <= LANE_PATTERNS
     )
     if searcher.uses_lanes:
@@ -45,7 +47,7 @@ cdef double cost_of(const Run* run, const real* parameters, double mean_loss) no
 cdef double try_parameters(
     const Run* run, const real* parameters, Workspace* workspace, Errors* errors
 ) noexcept nogil:
-    cdef Sweep sweep = sweep_over(run.model, run.data, run.loss)
+    cdef Sweep sweep = sweep_over(run.model, workspace.patterns, run.loss)
     sweep.parameters, sweep.wants_loss = parameters, True
     errors[0] = run_sweep(&sweep, workspace)
     return cost_of(run, parameters, errors.loss / errors.weight)
@@ -118,11 +120,25 @@ cdef void merge(
 
 cdef void sort_members(Member* members, Member* copies, index count) noexcept nogil:
     """Merge sort. `copies` starts equal to `members`, and the two swap roles at each level."""
-    cdef index half = count // 2
-    if count > 1:
+    cdef index i, takes_b, half = count // 2
+    if half > 1:
         sort_members(copies, members, half)
+    if count - half > 1:
         sort_members(copies + half, members + half, count - half)
-        merge(copies, half, copies + half, count - half, members)
+    # From both ends at once: the two chains overlap, and neither can run out of either half.
+    cdef const Member* a = copies
+    cdef const Member* b = copies + half
+    cdef const Member* last_a = b - 1
+    cdef const Member* last_b = copies + count - 1
+    for i in range(half):
+        takes_b = ranks_before(b, a)
+        members[i] = (b if takes_b else a)[0]
+        a, b = a + 1 - takes_b, b + takes_b
+        takes_b = ranks_before(last_a, last_b)
+        members[count - 1 - i] = (last_b if takes_b else last_a)[0]
+        last_a, last_b = last_a - 1 + takes_b, last_b - takes_b
+    if count % 2:
+        members[half] = (a if a <= last_a else b)[0]
 
 
 cdef inline void rank(Member* members, Member* spare, index count) noexcept nogil:

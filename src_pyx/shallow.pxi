@@ -1,5 +1,5 @@
-# Online backpropagation for the commonest networks: one hidden layer of up to four vectors, one
-# vector of outputs and no shortcuts.
+# Online backpropagation for the commonest networks: one hidden layer of up to four vectors, up to
+# two vectors of outputs and no shortcuts.
 #
 # Such a network is one chain of latencies, and each trip through memory adds ten cycles to it. So
 # this runs the same packed weights and the same arithmetic as online.pxi, with the layers held in
@@ -13,7 +13,7 @@
 cdef inline vector dot_held(
     const real* weights, index rows, const vector* operand, index vectors, index most
 ) noexcept nogil:
-    """Row r's product with the operand, in lane r. `most` is `rows` rounded up to a power of two."""
+    """Row r's product with the operand, in lane r. `most` is a constant, as in dot_group."""
     cdef vector[LANES] sums
     cdef index r, v
     for r in range(most):
@@ -31,6 +31,7 @@ cdef inline vector shallow_outputs(
     const real* weights, vector biases, index units, Activation kind, const vector* hidden,
     index vectors,
 ) noexcept nogil:
+    """One vector of outputs, from the `units` that are left. Softmax waits for all of them."""
     cdef vector nets
     if units == 1:
         nets = dot_held(weights, units, hidden, vectors, 1)
@@ -42,13 +43,8 @@ cdef inline vector shallow_outputs(
         nets = dot_held(weights, units, hidden, vectors, 8)
     else:
         nets = dot_held(weights, units, hidden, vectors, LANES)
-    nets = add(nets, biases)
-    if kind != SOFTMAX:
-        return keep_first(activate(kind, nets), units, zero())
-    cdef real[LANES] values
-    store(values, keep_first(nets, units, splat(-INFINITY)))
-    softmax(values, 1, True)
-    return load(values)
+    nets = activate(kind, add(nets, biases))
+    return keep_first(nets, units, splat(-INFINITY if kind == SOFTMAX else 0))
 
 
 cdef inline void send_down(
@@ -97,7 +93,7 @@ cdef inline Errors shallow_loop(
     cdef const Topology* topology = run.model.topology
     cdef const Data* data = run.data
     cdef Online online = plan.online
-    cdef index inputs = topology.layers[0].units, outputs = min(topology.output.units, <index>LANES)
+    cdef index inputs = topology.layers[0].units, outputs = topology.output.units
     cdef index last_lanes = topology.layers[1].units - (vectors - 1) * LANES
     cdef Activation kind = topology.layers[1].activation, output = topology.output.activation
     cdef Scoring scoring = scoring_for(run.model, run.loss)
@@ -118,9 +114,9 @@ cdef inline Errors shallow_loop(
     cdef vector[4] scaled
     cdef vector[4] even
     cdef vector[4] odd
-    cdef real[LANES] values
-    cdef real[LANES] deltas
-    cdef vector weight, value, delta, overlap = zero()
+    cdef real* values = plan.values + topology.output.slot
+    cdef real* deltas = plan.deltas + topology.output.slot
+    cdef vector weight, delta, value = zero(), overlap = zero()
     cdef Errors errors = no_errors()
     cdef Tally tally = empty_tally()
     for v in range(vectors):
@@ -144,22 +140,29 @@ cdef inline Errors shallow_loop(
         if move == PLAIN:
             overlap = overlap_of(pattern, following, inputs)
             look_ahead(&ahead, &online, 0, early, vectors)
-        value = shallow_outputs(upper, load(upper_biases), outputs, output, hidden, vectors)
-        delta = score_vector(scoring.slope, scoring.scales, value, load(plan.targets), weight,
-                             &tally, True)
-        tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
-        if scoring.slope == SOFTMAX:
-            store(values, value)
+        for v in range(vectors_for(outputs)):
+            value = shallow_outputs(
+                upper + v * LANES * vectors * LANES, load(upper_biases + v * LANES),
+                outputs - v * LANES, output, hidden, vectors,
+            )
+            store(values + v * LANES, value)
+        if outputs <= LANES and output != SOFTMAX:
+            delta = score_vector(scoring.slope, scoring.scales, value, load(plan.targets), weight,
+                                 &tally, True)
             store(deltas, delta)
-            times_output_slope(SOFTMAX, values, deltas, 1, True)
+        else:
+            finish_outputs(topology, plan.values)
+            score(scoring, values, plan.targets, deltas, weight, &tally, True)
             delta = load(deltas)
-        store(deltas, delta)
+        tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
         if move == PLAIN:
             look_ahead(&ahead, &online, early, late, vectors)
 
         if move == FULL:
             online.decay = online_decay(run, weight)
-        moved(move, &online, upper_biases, delta, online.rate, zero())
+        for v in range(vectors_for(outputs)):
+            moved(move, &online, upper_biases + v * LANES, load(deltas + v * LANES), online.rate,
+                  zero())
         for v in range(vectors):
             scaled[v], even[v], odd[v] = multiply(hidden[v], online.rate), zero(), zero()
         scaled[vectors - 1] = keep_first(scaled[vectors - 1], last_lanes, zero())

@@ -98,7 +98,8 @@ cdef inline bint slice_over(const Run* run) noexcept nogil:
 cdef inline Stop goal_met(const Run* run, Errors errors) noexcept nogil:
     if errors.worst * run.model.error_unit < run.goals.tolerance:
         return TOLERANCE
-    if run.goals.target_error >= 0 and root_mean_square(run.model, errors) <= run.goals.target_error:
+    cdef double target = run.goals.target_error
+    if target >= 0 and root_mean_square(run.model, errors) <= target:
         return TARGET_ERROR
     return RUNNING
 

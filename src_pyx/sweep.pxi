@@ -5,6 +5,7 @@
 
 cdef enum:
     MAX_SHARDS = 32
+    TALLIED_PATTERNS = 4 * BLOCK  # between two moves of the errors' sums to float64
     SHARD_PATTERNS = 512
     SHARD_WORK = 1 << 20
     SHARD_GRADIENTS = 1 << 23  # the most values that all the shards' gradients may hold
@@ -15,6 +16,7 @@ cdef struct Workspace:
     Crew* crew
     Block* blocks  # one for each thread
     bint* dotted  # for each layer, the answer of prefers_dots
+    const Data* patterns  # a trainer's, which the driver may have staged
     real* shard_gradients  # for the second shard on
 
 
@@ -136,21 +138,19 @@ cdef void load_targets(
         store(block.weights + v * LANES, keep_first(weight, block.count - v * LANES, zero()))
 
 
-cdef inline void tally_block(const Sweep* sweep, const Block* block, Errors* errors) noexcept nogil:
+cdef inline void tally_block(const Sweep* sweep, const Block* block, Tally* tally) noexcept nogil:
     cdef const real* outputs = values_of(block, sweep.model.topology.output)
-    cdef Tally tally = empty_tally()
     cdef index v
     if sweep.wants_loss and sweep.loss == CROSS_ENTROPY:
-        tally_entropy(sweep.model.topology, block, &tally, 0)
+        tally_entropy(sweep.model.topology, block, tally, 0)
     activate_outputs(sweep.model.topology, block)
-    score_block(sweep.model, sweep.loss, block, &tally, 0)
+    score_block(sweep.model, sweep.loss, block, tally, 0)
     if sweep.wants_accuracy:
         for v in range(vectors_for(block.count)):
             tally.correct = multiply_add(
                 classified(sweep.model, outputs + v * LANES, block.targets + v * LANES),
                 load(block.weights + v * LANES), tally.correct,
             )
-    settle(errors, &tally, sweep.loss)
 
 
 cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
@@ -163,6 +163,7 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
     cdef index first = sweep.start, end = sweep.start + sweep.count, start
     cdef real* gradient = sweep.gradient
     cdef Errors errors = no_errors()
+    cdef Tally tally = empty_tally()
     if sweep.shards > 1:
         first = sweep.start + share_start(sweep.count, shard, sweep.shards, BLOCK)
         end = sweep.start + share_start(sweep.count, shard + 1, sweep.shards, BLOCK)
@@ -186,12 +187,15 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
                               sweep.predictions, start, sweep.predicts_doubles)
         else:
             load_targets(sweep.data, sweep.order, start, &block)
-            tally_block(sweep, &block, &errors)
+            tally_block(sweep, &block, &tally)
         if gradient:
             backward_block(topology, sweep.parameters, &block, crew, False)
             gradient_of_block(topology, &block, workspace.dotted, gradient,
                               start == first, start + block.count == end, crew)
         start += block.count
+        if start == end or (start - first) % TALLIED_PATTERNS == 0:
+            settle(&errors, &tally, sweep.loss)
+            tally = empty_tally()
     workspace.blocks[thread].unpolled = block.unpolled
     sweep.shard_errors[shard] = errors
 

@@ -31,7 +31,8 @@ cdef struct Product:
     index columns  # at most BLOCK
     bint accumulates  # add to what `result` holds
     # FORWARD starts each row from its bias, if there are any, and applies ReLU if that is the
-    # activation. BACKWARD multiplies by the activation's derivative at values laid out like the result.
+    # activation. BACKWARD multiplies by the activation's derivative at these values,
+    # which are laid out like the result.
     const real* extras
     Activation activation
 
@@ -114,7 +115,8 @@ cdef inline void multiply_tile(
             sums[v] = zero()
         while end - cells > chains * BLOCK:
             for r in range(chains):
-                add_products(scalars + r * rows, 1, cells + r * BLOCK, sums + r * size, rows, vectors)
+                add_products(scalars + r * rows, 1, cells + r * BLOCK, sums + r * size, rows,
+                             vectors)
             scalars, cells = scalars + chains * rows, cells + chains * BLOCK
         for v in range(min(size, 8), 8):
             if v < chains * size:

@@ -4,7 +4,7 @@ cdef extern from "simd.h" nogil:
     # Declared as double so that Cython never narrows a literal. The header has the true type.
     ctypedef double real
     ctypedef struct vector:
-        pass
+        void* opaque  # never used: it stops Cython from writing a conversion to Python
     ctypedef struct wide:
         pass
     enum:
