@@ -21,7 +21,7 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(python_blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
@@ -39,7 +39,9 @@ def test_links_lead_to_files(page):
 def test_the_reference_names_everything_public():
     text = (ROOT / "docs" / "reference.md").read_text("utf-8")
     members = [name for kind in (bp.Network, bp.Trainer) for name in vars(kind) if name[0] != "_"]
-    assert [name for name in bp.__all__ + members if not re.search(rf"[`.]{name}\b", text)] == []
+    assert [
+        name for name in bp.__all__ + members if not re.search(rf"(?m)(`|^){name}\b", text)
+    ] == []
 
 
 def test_quickstart(capsys):

@@ -83,7 +83,7 @@ def draw_workload(generator: random.Random) -> Workload:
             shortcuts=generator.choice((None, None, "input-output", "all")),
             dtype=generator.choice(("float32", "float64")),
         )
-        # Deltas that pass through moved weights keep pushing unbounded units up, until they diverge.
+        # Deltas that pass through moved weights push unbounded units up until they diverge.
         if method == "online-immediate" and workload.hidden in ("relu", "leaky_relu", "linear"):
             continue
         weights = workload.weight_count

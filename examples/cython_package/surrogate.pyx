@@ -32,7 +32,9 @@ cdef class Model:
         states[0, :] = start
         with nogil:
             while step < steps and status == capi.OK:
-                status = capi.predict_double(self.network, &states[step, 0], 1, &states[step + 1, 0])
+                status = capi.predict_double(
+                    self.network, &states[step, 0], 1, &states[step + 1, 0]
+                )
                 step += 1
         check(status)
         return result
@@ -44,7 +46,9 @@ cdef class Model:
         cdef float[:, ::1] outputs = result
         cdef capi.Status status
         with nogil:
-            status = capi.predict_float(self.network, &inputs[0, 0], inputs.shape[0], &outputs[0, 0])
+            status = capi.predict_float(
+                self.network, &inputs[0, 0], inputs.shape[0], &outputs[0, 0]
+            )
         check(status)
         return result
 
