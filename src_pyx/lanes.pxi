@@ -173,7 +173,8 @@ cdef inline void forward_abreast(
             for v in range(vectors):
                 at = v * LANES
                 if v == 0 or not shared:
-                    value, last = load(values + at), load(values + to_last + at)
+                    value = load(values + at)
+                    last = value if move == STILL else load(values + to_last + at)
                 weight = move_lanes(&abreast, move, v, weights + at, last, steps[v], False)
                 sums[v] = multiply_add(value, weight, sums[v])
             weights, values = weights + units * BLOCK, values + BLOCK
