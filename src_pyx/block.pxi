@@ -14,7 +14,7 @@ cdef struct Block:
     real* deltas
     real* targets
     real* weights
-    real* turned  # one layer's deltas, with the units across the lanes
+    real* turned  # up to BLOCK units' deltas, with the units across the lanes
     vector* partials
     index count  # patterns now loaded
     index unpolled
@@ -28,7 +28,7 @@ cdef void take_block(
     # Transposing reads whole vectors of rows, and folding whole vectors of partial sums.
     cdef index rows = topology.rows + LANES
     block.values = take(arena, (2 * rows + topology.output.units + 1) * BLOCK)
-    block.turned = take(arena, groups_of(topology.widest, BLOCK) * BLOCK * BLOCK + LANES)
+    block.turned = take(arena, BLOCK * BLOCK)
     block.partials = <vector*>take(arena, (partials + LANES) * LANES)
     block.unpolled = 0
     if arena.exhausted:
@@ -60,6 +60,7 @@ cdef struct Step:
     real* gradient
     bint accumulates
     index tasks
+    index first_unit  # of the turned deltas
 
 
 cdef inline void run_step(Crew* crew, Task function, Step* step, index weights) noexcept nogil:
@@ -108,7 +109,7 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
 cdef void forward_block(
     const Topology* topology, const real* parameters, const Block* block, Crew* crew
 ) noexcept nogil:
-    cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1)
+    cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1, 0)
     cdef index number
     for number in range(1, topology.layer_count):
         step.layer = &topology.layers[number]
@@ -173,7 +174,7 @@ cdef void backward_block(
     const Topology* topology, const real* parameters, const Block* block, Crew* crew, bint to_inputs
 ) noexcept nogil:
     """Send the output layer's deltas down to the hidden layers, and to the inputs if asked."""
-    cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1)
+    cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1, 0)
     cdef index number
     for number in range(topology.link_count - 1, -1, -1):
         step.link = &topology.links[number]
@@ -206,35 +207,42 @@ cdef bint prefers_dots(const Topology* topology, const Layer* layer, index patte
     return dots < tiles and size * LANES * REAL_BYTES <= PARTIAL_BYTES
 
 
-cdef void turn_deltas(const Block* block, const Layer* layer) noexcept nogil:
-    """Transpose a layer's deltas into panels of BLOCK patterns by BLOCK units."""
+cdef void turn_deltas(const Block* block, const real* deltas, index units) noexcept nogil:
+    """Transpose up to BLOCK units' deltas, so that each pattern has a row."""
     cdef const real* rows[LANES]
-    cdef index group, unit, lane, v
-    cdef real* panel
-    for group in range(vectors_for(layer.units)):
-        unit = group * LANES
-        panel = block.turned + unit // BLOCK * BLOCK * BLOCK + unit % BLOCK
+    cdef index group, lane, v
+    for group in range(vectors_for(units)):
         for lane in range(<index>LANES):
-            rows[lane] = deltas_of(block, layer) + (unit + lane) * BLOCK
+            rows[lane] = deltas + (group * LANES + lane) * BLOCK
         for v in range(vectors_for(block.count)):
-            transpose(rows, v * LANES, panel + v * LANES * BLOCK, block.count - v * LANES)
+            transpose(rows, v * LANES, block.turned + (v * BLOCK + group) * LANES,
+                      block.count - v * LANES)
 
 
-cdef void gradient_of_link(void* job, index task, index _thread) noexcept nogil:
+cdef void gradient_of_panel(void* job, index task, index _thread) noexcept nogil:
     cdef const Step* step = <const Step*>job
     cdef const Link* link = step.link
-    cdef index panel, units = link.target.units, first = part_start(step, link_rows(link), task)
+    cdef index units = link.target.units, first = part_start(step, link_rows(link), task)
     cdef Product product = Product(
-        scalars=values_of(step.block, link.source) + first * BLOCK, vectors=NULL, result=NULL,
-        step=units, rows=part_start(step, link_rows(link), task + 1) - first,
-        depth=step.block.count, columns=0, accumulates=step.accumulates, extras=NULL,
-        activation=LINEAR,
+        scalars=values_of(step.block, link.source) + first * BLOCK, vectors=step.block.turned,
+        result=step.gradient + link.weights + first * units + step.first_unit, step=units,
+        rows=part_start(step, link_rows(link), task + 1) - first, depth=step.block.count,
+        columns=min(<index>BLOCK, units - step.first_unit), accumulates=step.accumulates,
+        extras=NULL, activation=LINEAR,
     )
-    for panel in range(groups_of(units, BLOCK)):
-        product.vectors = step.block.turned + panel * BLOCK * BLOCK
-        product.result = step.gradient + link.weights + first * units + panel * BLOCK
-        product.columns = min(<index>BLOCK, units - panel * BLOCK)
-        multiply_gradient(&product)
+    multiply_gradient(&product)
+
+
+cdef inline void tile_layer(Step* step, const Layer* layer, Crew* crew) noexcept nogil:
+    cdef index link, units
+    step.first_unit = 0
+    while step.first_unit < layer.units:
+        units = min(<index>BLOCK, layer.units - step.first_unit)
+        turn_deltas(step.block, deltas_of(step.block, layer) + step.first_unit * BLOCK, units)
+        for link in range(layer.first_link, layer.end_link):
+            step.link = &step.topology.links[link]
+            run_step(crew, gradient_of_panel, step, step.link.source.units * units)
+        step.first_unit += units
 
 
 cdef void gradient_of_block(
@@ -242,24 +250,22 @@ cdef void gradient_of_block(
     bint is_first, bint is_last, Crew* crew,
 ) noexcept nogil:
     """Add the block's sum of delta * value, the downhill direction, to `gradient`."""
-    cdef Step step = Step(topology, NULL, block, NULL, NULL, gradient, not is_first, 1)
+    cdef Step step = Step(topology, NULL, block, NULL, NULL, gradient, not is_first, 1, 0)
     cdef vector* partials = block.partials
     cdef const Layer* layer
-    cdef index number, link, start
+    cdef const Link* link
+    cdef index number, incoming, start
     for number in range(1, topology.layer_count):
         layer = &topology.layers[number]
-        start = layer_start(topology, layer)
         if not dotted[number]:
-            turn_deltas(block, layer)
-        for link in range(layer.first_link, layer.end_link):
-            step.link = &topology.links[link]
-            if dotted[number]:
-                dot_rows(values_of(block, step.link.source), link_rows(step.link),
-                         deltas_of(block, layer), layer.units, vectors_for(block.count),
-                         partials + step.link.weights - start, not is_first)
-            else:
-                run_step(crew, gradient_of_link, &step, step.link.source.units * layer.units)
-        if dotted[number]:
-            if is_last:
-                fold_partials(partials, gradient + start, layer_size(topology, layer))
-            partials += layer_size(topology, layer)
+            tile_layer(&step, layer, crew)
+            continue
+        start = layer_start(topology, layer)
+        for incoming in range(layer.first_link, layer.end_link):
+            link = &topology.links[incoming]
+            dot_rows(values_of(block, link.source), link_rows(link), deltas_of(block, layer),
+                     layer.units, vectors_for(block.count), partials + link.weights - start,
+                     not is_first)
+        if is_last:
+            fold_partials(partials, gradient + start, layer_size(topology, layer))
+        partials += layer_size(topology, layer)

@@ -32,7 +32,6 @@ cdef struct Topology:
     index parameter_count
     index rows  # of a block
     index slots  # of a single pattern
-    index widest  # the most units in a layer after the inputs
 
 
 cdef struct Scaling:
@@ -81,7 +80,6 @@ cdef class Layout:
         if not self.topology.layers or not self.topology.links:
             raise MemoryError
         self.topology.output = &self.topology.layers[len(sizes) - 1]
-        self.topology.widest = max(sizes[1:])
         self.place_layers(sizes, ("linear", *activations))
         self.place_links(links)
         self.stride = parameter_stride(&self.topology)
