@@ -1,9 +1,13 @@
 """The calls that `python -m bench calls` times, in groups."""
 
+import importlib
 import pickle
+import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,7 @@ from bench.workload import Problem
 Call = tuple[str, Start] | tuple[str, Start, Start]
 
 FIT_ITERATIONS = 10
+EXAMPLE = Path(__file__).parents[1] / "examples" / "cython_package"
 
 
 def core(problem: Problem) -> Iterator[Call]:
@@ -65,6 +70,30 @@ def files(problem: Problem) -> Iterator[Call]:
         yield "`Trainer.save`", looped(partial(trainer.save, trainer_path))
         resume = partial(bp.load_trainer, trainer_path, problem.inputs, problem.targets)
         yield "`load_trainer`", looped(resume)
+
+
+def capi(problem: Problem) -> Iterator[Call]:
+    """Through the example package, so each figure includes one call from Python."""
+    surrogate = _example_package()
+    network = library.make_network(problem)
+    model = surrogate.Model(network)
+    doubles = (problem.inputs.astype(np.float64), problem.targets.astype(np.float64))
+    yield "`capi.predict_float`", looped(partial(model.predict, problem.inputs))
+    yield "`capi.gradient_double`", looped(partial(model.gradient, *doubles))
+    yield (
+        "an iteration inside `capi.train`",
+        lambda: partial(surrogate.fit, library.make_trainer(problem, network.copy())),
+    )
+
+
+@cache
+def _example_package() -> Any:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True)
+        command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        sys.path.append(folder)
+        return importlib.import_module("surrogate")
 
 
 def estimators(problem: Problem) -> Iterator[Call]:

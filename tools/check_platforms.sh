@@ -12,7 +12,8 @@ usage: tools/check_platforms.sh [all | CHECK | PYTHON]...
 With no argument, or `all`, runs every check. Each works on a temporary clone of HEAD.
 
   neon      cross-compile for arm64 and run the kernels' tests under qemu
-  wheel     build the sdist, build a wheel from it, install that and run the quickstart
+  wheel     build the sdist, build a wheel from it, install that, run the quickstart, and build
+            the example Cython package against it
   audit     have auditwheel confirm that the wheel needs no library outside manylinux
   old-cpus  train with the wheel under qemu, on CPUs without AVX, AVX2 and AVX-512
   git       install from a git URL and run the quickstart
@@ -37,7 +38,7 @@ prepare() {
     pip_in tools install auditwheel build
     # Everything runs from here, where no source tree can hide the installed package.
     mkdir "$work/outside"
-    cp -r "$work/clone/tests" "$work/outside"
+    cp -r "$work"/clone/{examples,tests} "$work/outside"
     cd "$work/outside"
 }
 
@@ -72,6 +73,8 @@ check_wheel() {
         return 1
     fi
     run_quickstart wheel
+    pip_in wheel install Cython setuptools "${TEST_TOOLS[@]}"
+    "$work/wheel/bin/python" -m pytest -q tests/test_capi.py
 }
 
 check_audit() {

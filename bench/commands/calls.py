@@ -11,7 +11,7 @@ SIZES = (
     Workload("adam", (4, 8, 1), 100, hidden="relu", output="linear", batch_size=32),
     Workload("adam", (64, 128, 64, 10), 20_000, hidden="relu", output="linear", batch_size=200),
 )
-GROUPS = ("core", "files", "estimators")  # functions in `bench.public_calls`
+GROUPS = ("core", "files", "capi", "estimators")  # functions in `bench.public_calls`
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
