@@ -188,13 +188,20 @@ cdef class NativeRun:
         self.validation, self.points, self.history = None, None, None
         return history
 
-    def error(self):
+    cdef Errors present_errors(self) except *:
         cdef Sweep sweep = sweep_over(self.run.model, self.run.data, self.run.loss)
         cdef Errors errors = self.run.errors
         cdef Patterns _borrowed = self.patterns
         if not still_primed(&self.run):
             sweep_from_python(&sweep, self.team_for_call(), self.threads, &errors)
-        return root_mean_square(self.run.model, errors)
+        return errors
+
+    def error(self):
+        return root_mean_square(self.run.model, self.present_errors())
+
+    def goal_met(self):
+        """Return the stop reason for the goal that the network meets as it is now, or None."""
+        return STOP_REASONS[<int>goal_met(&self.run, self.present_errors())]
 
     def attempt(self, const real[::1] parameters, bint wants_gradient):
         """Return (summed loss, gradient or None) at a point. `advance` moves to the last one."""
