@@ -57,6 +57,11 @@ def _as_array(name: str, value: Any) -> Array:
         raise TypeError(f"{name} must be an array of numbers, got None")
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but must be dense: pass {name}.toarray()")
+    # polars would turn them into counts of days or microseconds.
+    if type(value).__module__.startswith("polars") and any(
+        kind.is_temporal() for kind in getattr(value, "dtypes", ())
+    ):
+        raise TypeError(f"{name} holds dates, but must hold real numbers")
     rows = value if isinstance(value, list | tuple) else ()
     if any(hasattr(kind, "recordmask") for kind in set(map(type, rows))):
         value = np.ma.array(value)  # asarray would drop the rows' masks

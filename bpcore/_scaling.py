@@ -13,6 +13,7 @@ _LARGEST_RAW_VALUE = 10
 _SMALLEST_RAW_RANGE = 0.01
 # Past this ratio of mean to scale, float32 keeps fewer than four digits of a column's variation.
 _FLOAT32_OFFSET = 1024
+_FLOAT32_EPSILON = 2.0**-23
 
 
 class Scaling(NamedTuple):
@@ -50,6 +51,21 @@ def float32_resolves(scaling: Scaling | None) -> bool:
     )
 
 
+def varying_range(low: float, high: float) -> float:
+    """high - low, or 0 if that is only rounding, which scaling would blow up into a signal."""
+    width, size = high - low, abs(high)
+    if width > 8 * _FLOAT32_EPSILON * size:
+        return width if width > 1e-300 else 0
+    # Whether it came through float32 is told from the values, so that their dtype does not matter.
+    # A range of 1 or more may be a count or a clock.
+    is_float32_noise = (
+        0 < width < 1 and size < 1e30 and (np.array([low, high], "f4") == [low, high]).all()
+    )
+    return (
+        0 if is_float32_noise or width <= max(8 * sys.float_info.epsilon * size, 1e-300) else width
+    )
+
+
 class Survey(NamedTuple):
     """Figures for each column of a table, over the patterns whose weight is not zero."""
 
@@ -60,11 +76,7 @@ class Survey(NamedTuple):
 
     def ranges(self) -> list[float]:
         """Each column's range, or 0 if it is constant but for rounding."""
-        noise = 8 * sys.float_info.epsilon
-        return [
-            high - low if high - low > max(noise * abs(high), 1e-300) else 0
-            for low, high in zip(self.lowest, self.highest, strict=True)
-        ]
+        return list(map(varying_range, self.lowest, self.highest))
 
     def magnitude(self) -> float:
         return max(max(self.highest), -min(self.lowest))

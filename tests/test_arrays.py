@@ -195,3 +195,9 @@ def test_the_index_of_a_series_is_not_taken_for_column_names():
     inputs = pd.DataFrame([[0.1], [0.2], [0.3]])  # its column and its first row are both called 0
     network = bp.Adam(bp.Network([1, 1]), inputs, inputs).network
     assert network.evaluate(inputs[0], inputs[0]) == network.evaluate(inputs, inputs)
+
+
+def test_polars_dates_are_refused():
+    frame = pl.DataFrame({"size": [1.0, 2.0], "day": pl.Series([1, 2]).cast(pl.Date)})
+    with pytest.raises(TypeError, match="X holds dates"):
+        bp.Network([2, 1]).predict(frame)

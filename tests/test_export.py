@@ -257,7 +257,9 @@ class TestRefusals:
             export(bp.Network([2, 2]), dtype="float16")
 
 
-@pytest.mark.parametrize("name", ["", "2x", "a-b", "a b", "a\n", "größe", "x;y", "int", "_Bool"])
+@pytest.mark.parametrize(
+    "name", ["", "2x", "a-b", "a b", "a\n", "größe", "x;y", "int", "_Bool", "_", "__builtin"]
+)
 def test_name_must_be_a_c_identifier(name):
     with pytest.raises(ValueError, match="name must be a C identifier"):
         bp.to_c(bp.Network([2, 2]), name)

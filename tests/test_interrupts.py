@@ -1,5 +1,6 @@
 """Ctrl-C, divergence and misuse from other threads leave a whole iteration behind."""
 
+import contextlib
 import pickle
 import sys
 import time
@@ -227,3 +228,24 @@ def test_threads_that_race_for_a_trainer_never_corrupt_it():
     with ThreadPoolExecutor(4) as pool:
         twin.train(sum(pool.map(attempt, range(40))))
     assert_same_bits(trainer, twin)
+
+
+@pytest.mark.parametrize("update", ["online", "online-immediate"])
+@pytest.mark.parametrize("layers", [[3, 8, 1], [3, 100, 1], [3, 8, 8, 1]])
+def test_a_replay_finds_the_same_last_iteration_as_single_steps(update, layers, dtype):
+    """The slice that diverged leaves NaN in the padding of the packed weights."""
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    reached = []
+    for rate in np.geomspace(0.02, 0.4, 25):
+        counts = []
+        for callback in (None, lambda trainer: False):
+            network = bp.Network(layers, hidden="relu", output="linear", dtype=dtype, seed=0)
+            trainer = bp.Backpropagation(
+                network, X, np.sin(X[:, 0]) + X[:, 1], learning_rate=rate, update=update
+            )
+            with contextlib.suppress(bp.DivergenceError):
+                trainer.train(50, callback=callback)
+            counts.append(trainer.iterations)
+        assert counts[0] == counts[1]
+        reached.append(counts[0])
+    assert min(reached) < max(reached)

@@ -116,3 +116,11 @@ def test_timestamps_and_constant_columns_learn_in_float32():
     network = regressor()
     assert bp.LevenbergMarquardt(network, inputs, targets).train(30).error < 0.5
     assert_allclose(network.predict(inputs), targets, rtol=0, atol=2)
+
+
+def test_float32_rounding_is_not_scaled_up_into_a_signal(dtype):
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 400).astype(np.float32)
+    X = np.column_stack([shares, shares.sum(axis=1)]).astype(dtype)
+    assert np.ptp(X[:, 3]) > 0
+    assert bp.Adam(bp.Network([4, 1]), X, shares[:, 0]).network.input_scaling is None
+    assert bp.Network([4, 1]).standardize(X).input_scaling.scale[3] == 1

@@ -251,3 +251,18 @@ def test_a_sparse_matrix_is_never_all_dense(solver, monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < 4000 * 500 * 8 / 2
+
+
+def test_a_column_that_is_constant_but_for_rounding_does_no_harm():
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 400).astype(np.float32)
+    X = np.column_stack([shares, shares.sum(axis=1)])
+    regressor = MLPRegressor(random_state=0).fit(X, shares[:, 0])
+    X[:, 3] = 1.0001
+    assert regressor.score(X, shares[:, 0]) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_penalty_does_not_flatten_a_deep_network(seed):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    deep = MLPRegressor(hidden_layer_sizes=(50, 50, 50), activation="logistic", random_state=seed)
+    assert deep.fit(X, y).score(X, y) > 0.45

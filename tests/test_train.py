@@ -225,3 +225,27 @@ def test_a_trace_changes_nothing_and_prints():
     text = repr(traced.trace([1, 0], 1))
     assert all(word in text for word in ("layer 2", "net inputs", "deltas", "steps from 1"))
     assert traced.train(2).error == plain.train(2).error
+
+
+@pytest.mark.parametrize("kind", [bp.LBFGS, bp.LevenbergMarquardt])
+def test_a_method_with_no_step_left_still_reports_a_met_goal(kind):
+    trainer = kind(bp.Network([2, 1], output="linear", init="zeros"), [[1, 2], [3, 4]], [0, 0])
+    assert trainer.train(5, tolerance=0.1).stop_reason == "tolerance"
+    assert trainer.train(5).stop_reason == "stalled"
+
+
+def test_a_goal_that_the_callback_undoes_does_not_count():
+    def wreck(trainer):
+        trainer.network.biases[1][:] = 50
+
+    network = bp.Network([1, 1], output="linear", init="zeros")
+    result = bp.LevenbergMarquardt(network, [0, 1], [0, 1]).train(3, tolerance=0.5, callback=wreck)
+    assert (result.stop_reason, result.iterations) == ("max_iterations", 3)
+
+
+def test_the_default_rate_follows_new_sample_weights():
+    X, Y = smooth_data()
+    trainer = bp.Backpropagation(bp.Network([3, 8, 2], hidden="relu", output="linear"), X, Y)
+    rate = trainer.learning_rate
+    trainer.set_data(X, Y, np.full(len(X), 100))
+    assert trainer.learning_rate == pytest.approx(rate / 100, rel=0.1)

@@ -10,20 +10,20 @@ from bpcore._arrays import Array
 
 INDENT = "    "
 
-_KEYWORDS = re.compile(
+_RESERVED = re.compile(
     "auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|"
     "inline|int|long|register|restrict|return|short|signed|sizeof|static|struct|switch|typedef|"
-    "union|unsigned|void|volatile|while|_Bool|_Complex|_Imaginary"
+    "union|unsigned|void|volatile|while|_|_[_A-Z].*"
 )
 
 
 def check_identifier(name: object) -> None:
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, got {name!r}")
-    if not (name.isascii() and name.isidentifier()) or _KEYWORDS.fullmatch(name):
+    if not (name.isascii() and name.isidentifier()) or _RESERVED.fullmatch(name):
         raise ValueError(
             "name must be a C identifier (ASCII letters, digits and underscores, with no digit "
-            f"first, and not a keyword), got {name!r}"
+            f"first) that C does not reserve, got {name!r}"
         )
 
 

@@ -97,17 +97,19 @@ class Backpropagation(RateTrainer):
             "shuffles": settings["shuffle"],
         }
 
-    def _patterns_in_update(self) -> int:
-        if self._settings["update"].startswith("online"):
-            return 1
-        return min(self._patterns.count, self._settings["batch_size"] or self._patterns.count)
+    def _size_of_update(self) -> tuple[int, float]:
+        """The patterns in an update, and the largest sample weight."""
+        count, weights = self._patterns.count, self._patterns.weights
+        online = self._settings["update"].startswith("online")
+        summed = 1 if online else min(count, self._settings["batch_size"] or count)
+        return summed, 1.0 if weights is None else float(weights.max())
 
     def _initialise_state(self) -> None:
-        self._summed = self._patterns_in_update()
+        self._update_size = self._size_of_update()
 
     def _forget_data(self) -> None:
-        before, self._summed = self._summed, self._patterns_in_update()
-        if self._chooses_rate and self._summed != before:
+        before, self._update_size = self._update_size, self._size_of_update()
+        if self._chooses_rate and self._update_size != before:
             rate = default_rate(self._network, self._patterns, self._settings)
             self._run.rate = self._settings["learning_rate"] = rate
 

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 # Native calls end about this often, so that Python can see signals, clocks and progress bars.
 SLICE_SECONDS = 0.04
 
+_GOALS = ("tolerance", "target_error")
 # A network that met its goal keeps the weights that met it, and one that diverged its last ones.
-_KEEP_LAST_WEIGHTS = ("tolerance", "target_error", "diverged")
+_KEEP_LAST_WEIGHTS = (*_GOALS, "diverged")
 
 
 class Call:
@@ -58,6 +59,10 @@ class Call:
             self.trainer._advance(slice_length, seconds)
         if rules.callback is not None and run.iterations > before:
             wants_stop = rules.callback(self.trainer)
+            if run.stop_reason in _GOALS and run.goal_met() is None:  # it has edited the weights
+                run.stop_reason = (
+                    "max_iterations" if self.iterations == rules.max_iterations else None
+                )
             if wants_stop and run.stop_reason in (None, "max_iterations"):
                 run.stop_reason = "callback"
         return self.clock(time.monotonic() - self._started)

@@ -53,7 +53,7 @@ class SteppedTrainer(Trainer):
                 finite = math.isfinite(memo["loss"]) and np.isfinite(parameters).all()
                 memo = self._step(memo) if finite else None
             if memo is None:
-                run.stop_reason = "stalled" if finite else "diverged"
+                run.stop_reason = (run.goal_met() or "stalled") if finite else "diverged"
             if memo is None or run.advance(1, 0, memo=memo) or time.monotonic() >= deadline:
                 break
         return run.stop_reason is not None

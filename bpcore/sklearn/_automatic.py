@@ -46,6 +46,7 @@ _FINAL_RATE_FOR_VALUES = 0.01
 _SMALL_NETWORK = 3000  # parameters
 _MOST_WORK_FOR_LBFGS = 50_000  # patterns times parameters
 _MOST_WORK_FOR_PATIENCE = 500_000
+_FEW_PATTERNS = 100
 _LEAST_RELEVANCE = 0.02
 
 
@@ -109,12 +110,19 @@ def choose(
         return design, _WEAK_PENALTY
     search = _Search(design, data, dtype, random, max_iter)
     first = _FIRST_PENALTY_FOR_CLASSES if design.classifies else _FIRST_PENALTY_FOR_VALUES
+    # Zero weights are a local minimum under any penalty, and a deep network falls into it easily.
+    if len(design.layers) > 4:
+        first /= _PENALTY_STEP**3
     plain = search.walk(search.trial([design] * len(search.folds), first))
-    if _work(design, data.patterns) <= _MOST_WORK_FOR_PATIENCE and search.is_at_chance(plain):
-        # Problems such as parity look like noise to a short run.
-        patient = search.trial(plain.designs, _WEAK_PENALTY, length=_PATIENT_FACTOR)
-        if patient.beats(plain):
-            return design, patient.penalty
+    if search.is_at_chance(plain):
+        # A penalty can flatten a network, and parity looks like noise to a short run.
+        affordable = (
+            _work(design, data.patterns) <= _MOST_WORK_FOR_PATIENCE
+            or data.patterns <= _FEW_PATTERNS
+        )
+        weak = search.trial(plain.designs, _WEAK_PENALTY, _PATIENT_FACTOR if affordable else 1)
+        if weak.beats(plain):
+            return design, weak.penalty if affordable else search.walk(weak).penalty
     if design.input_scaling is None:
         return design, plain.penalty
     # Each fold is rescaled by what it learned itself, so its validation patterns stay unseen.

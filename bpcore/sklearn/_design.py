@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import RandomState
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from bpcore import Network, Scaling
 from bpcore._arrays import Array, Names
-from bpcore._scaling import frozen_scaling
+from bpcore._scaling import frozen_scaling, varying_range
 from bpcore._topology import Topology, describe
 from bpcore.sklearn._data import Data
 
@@ -51,10 +51,13 @@ class Design:
 
     def standardized(self, data: Data) -> "Design":
         inputs, present = StandardScaler(), np.zeros(self.layers[0])
+        extremes = MinMaxScaler()
         for block in data.blocks():
             inputs.partial_fit(block.X, sample_weight=block.weights)
+            extremes.partial_fit(block.X)
             present += np.count_nonzero(block.X, axis=0) / data.patterns
-        scale = inputs.scale_
+        ranges = list(map(varying_range, extremes.data_min_.tolist(), extremes.data_max_.tolist()))
+        scale = np.where(ranges, inputs.scale_, 1)
         if present.mean() < _RARE:
             # Unit variance would make the rarest words the loudest. Give their values size 1.
             rare = (present > 0) & (present < _RARE)
