@@ -61,7 +61,9 @@ cdef inline void use_lanes(Lanes* lanes, index count) noexcept nogil:
         lanes.tallies[v] = empty_tally()
 
 
-cdef inline void broadcast_row(const Table* source, index row, real* target) noexcept nogil:
+cdef inline void broadcast_row(
+    const Table* source, index row, real* target, index vectors
+) noexcept nogil:
     cdef Table table = source[0]  # a copy, which no store can alias
     cdef const char* cells = row_address(&table, row)
     cdef index column, v
@@ -73,7 +75,7 @@ cdef inline void broadcast_row(const Table* source, index row, real* target) noe
             value = splat((<const real*>(cells + column * table.column_stride))[0])
         else:
             value = splat(read_cell(&table, cells, column))
-        for v in range(<index>LANE_VECTORS):
+        for v in range(vectors):
             store(target + column * BLOCK + v * LANES, value)
 
 
@@ -83,14 +85,21 @@ cdef inline real* next_inputs(Lanes* lanes) noexcept nogil:
 
 
 cdef inline void load_shared_pattern(Lanes* lanes, const Data* data, index row) noexcept nogil:
-    broadcast_row(&data.inputs, row, next_inputs(lanes))
-    broadcast_row(&data.targets, row, lanes.block.targets)
+    broadcast_row(&data.inputs, row, next_inputs(lanes), 1)
+    broadcast_row(&data.targets, row, lanes.block.targets, LANE_VECTORS)
     if data.weights.cells:
-        broadcast_row(&data.weights, row, lanes.block.weights)
+        broadcast_row(&data.weights, row, lanes.block.weights, LANE_VECTORS)
 
 
-cdef inline real* source_values(const Lanes* lanes, const Link* link) noexcept nogil:
-    return values_of(&lanes.block, link.source) if link.hidden else lanes.inputs
+cdef inline bint is_shared(const Lanes* lanes, const Link* link) noexcept nogil:
+    """Whether all the lanes read a link's source values from one vector."""
+    return lanes.shares_patterns and not link.hidden
+
+
+cdef inline real* source_values(const Lanes* lanes, const Link* link, index lane) noexcept nogil:
+    if is_shared(lanes, link):
+        return lanes.inputs
+    return (values_of(&lanes.block, link.source) if link.hidden else lanes.inputs) + lane
 
 
 cdef struct Abreast:
@@ -143,7 +152,7 @@ cdef inline void store_activated(
 cdef inline void forward_abreast(
     const Lanes* lanes, const Link* link, index lane, Move move, bint shared, index vectors
 ) noexcept nogil:
-    """`move` is the update that the last pattern left waiting. `shared` values fill every lane."""
+    """`move` is the update that the last pattern left waiting. `shared` is is_shared's answer."""
     cdef const Topology* topology = lanes.model.topology
     cdef index unit, _i, v, units = link.target.units, sources = link.source.units
     cdef bint opens = link == &topology.links[link.target.first_link]
@@ -153,7 +162,7 @@ cdef inline void forward_abreast(
     cdef real* biases = lanes.weights + link.target.biases * BLOCK + lane
     cdef real* nets = values_of(&lanes.block, link.target) + lane
     cdef const real* deltas = deltas_of(&lanes.block, link.target) + lane
-    cdef const real* first_values = source_values(lanes, link) + lane
+    cdef const real* first_values = source_values(lanes, link, lane)
     cdef index to_last = lanes.last_inputs - lanes.inputs, at
     cdef real* weights
     cdef const real* values
@@ -193,7 +202,7 @@ cdef inline void forward_groups(const Lanes* lanes, const Link* link, Move move)
     if lanes.block.count == LANES:
         forward_abreast(lanes, link, 0, move, False, 1)
     for group in range(lanes.block.count // (ABREAST * LANES)):
-        if lanes.shares_patterns and not link.hidden:
+        if is_shared(lanes, link):
             forward_abreast(lanes, link, group * ABREAST * LANES, move, True, ABREAST)
         else:
             forward_abreast(lanes, link, group * ABREAST * LANES, move, False, ABREAST)
@@ -224,10 +233,11 @@ cdef inline void backward_abreast(
     """Move a link's weights and, if its source is hidden, send the deltas down through them."""
     cdef Activation slope = link.source.activation if link.adjacent else LINEAR
     cdef index _i, _j, bias, v, at, units = link.target.units, sources = link.source.units
+    cdef index spacing = 0 if not hidden and lanes.shares_patterns else LANES
     cdef bint immediate = lanes.schedule.immediate, topmost = link.topmost
     cdef real* weights = lanes.weights + link.weights * BLOCK + lane
     cdef real* results = deltas_of(&lanes.block, link.source) + lane
-    cdef const real* values = source_values(lanes, link) + lane
+    cdef const real* values = source_values(lanes, link, lane)
     cdef const real* first_deltas = deltas_of(&lanes.block, link.target) + lane
     cdef const real* deltas
     cdef vector[ABREAST] sums
@@ -238,7 +248,7 @@ cdef inline void backward_abreast(
     line_up(&abreast, lanes, lane, move, vectors)
     for _i in range(sources):
         for v in range(vectors):
-            held[v] = load(values + v * LANES)
+            held[v] = load(values + v * spacing)
             factors[v] = at_rate(&abreast, move, v, held[v])
             sums[v] = zero() if topmost or not hidden else load(results + v * LANES)
         deltas = first_deltas
