@@ -59,8 +59,10 @@ cdef void adopt(Run* run, const real* parameters, Errors errors) noexcept nogil:
 
 
 cdef void score_on_lanes(
-    const Run* run, Lanes* lanes, Crew* crew, const real* genes, index count, Member* members
+    const Run* run, Lanes* lanes, Workspace* workspace, const real* genes, index count,
+    Member* members,
 ) noexcept nogil:
+    cdef const Data* data = workspace.patterns
     cdef const Topology* topology = run.model.topology
     cdef index position, lane, stride = parameter_stride(topology)
     cdef Table table = table_over(<const char*>genes, count + 1, topology.parameter_count,
@@ -68,10 +70,10 @@ cdef void score_on_lanes(
     cdef real[BLOCK] losses
     load_block(&table, NULL, 0, count, lanes.weights)
     use_lanes(lanes, count)
-    for position in range(run.data.count):
-        if interrupted(crew, 0, &lanes.block.unpolled, BLOCK * pattern_work(topology)):
+    for position in range(data.count):
+        if interrupted(workspace.crew, 0, &lanes.block.unpolled, BLOCK * pattern_work(topology)):
             break
-        load_shared_pattern(lanes, run.data, row_number(run.data.rows, position))
+        load_shared_pattern(lanes, data, row_number(data.rows, position))
         forward_lanes(lanes, STILL, True)
     for lane in range(vectors_for(count)):
         store(losses + lane * LANES,
@@ -90,7 +92,7 @@ cdef void score_members(
         if not searcher.uses_lanes:
             members[i].cost = try_parameters(run, genes + i * stride, workspace, &errors)
         elif i % BLOCK == 0:
-            score_on_lanes(run, &searcher.lanes, workspace.crew, genes + i * stride,
+            score_on_lanes(run, &searcher.lanes, workspace, genes + i * stride,
                            min(<index>BLOCK, count - i), members + i)
 
 
