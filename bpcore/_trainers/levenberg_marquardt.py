@@ -112,6 +112,8 @@ class LevenbergMarquardt(SteppedTrainer):
             used = self._run.jacobian(start, min(step, self._patterns.count - start), buffer)
             block = buffer[:, :used]  # the errors are its last row
             for first, second in tiles:
+                if self._run.team is not None:
+                    self._run.team.check()
                 total[first, second] += block[first] @ block[second].T
         for first, second in tiles:
             if first != second:
