@@ -236,7 +236,7 @@ def test_a_replay_finds_the_same_last_iteration_as_single_steps(update, layers, 
     """The slice that diverged leaves NaN in the padding of the packed weights."""
     X = np.random.default_rng(0).normal(size=(100, 3))
     reached = []
-    for rate in np.geomspace(0.02, 0.4, 25):
+    for rate in np.geomspace(0.001, 0.4, 50):
         counts = []
         for callback in (None, lambda trainer: False):
             network = bp.Network(layers, hidden="relu", output="linear", dtype=dtype, seed=0)
