@@ -10,7 +10,7 @@ from bpcore._arrays import as_floats, check_names
 from bpcore._network import Network
 from bpcore._reports import Trace
 from bpcore._trainers.base import Common, RateTrainer
-from bpcore._trainers.default_rate import default_rate
+from bpcore._trainers.default_rate import default_rate, size_of_update
 
 UPDATES = ("online", "online-immediate", "minibatch", "batch")
 
@@ -25,8 +25,8 @@ class Backpropagation(RateTrainer):
 
     Args:
         learning_rate: None chooses one from the network and the patterns summed in an update,
-            and chooses again if `set_data` changes their number. A rate that is given or set is
-            never rescaled.
+            and chooses again if `set_data` changes their number or the largest sample weight. A
+            rate that is given or set is never rescaled.
         momentum: From 0 up to, but not including, 1.
         nesterov: Use Nesterov's variant.
         update: "online" moves the weights after each pattern. "online-immediate" does so top layer
@@ -97,18 +97,14 @@ class Backpropagation(RateTrainer):
             "shuffles": settings["shuffle"],
         }
 
-    def _size_of_update(self) -> tuple[int, float]:
-        """The patterns in an update, and the largest sample weight."""
-        count, weights = self._patterns.count, self._patterns.weights
-        online = self._settings["update"].startswith("online")
-        summed = 1 if online else min(count, self._settings["batch_size"] or count)
-        return summed, 1.0 if weights is None else float(weights.max())
-
     def _initialise_state(self) -> None:
-        self._update_size = self._size_of_update()
+        self._update_size = size_of_update(self._patterns, self._settings)
 
     def _forget_data(self) -> None:
-        before, self._update_size = self._update_size, self._size_of_update()
+        before, self._update_size = (
+            self._update_size,
+            size_of_update(self._patterns, self._settings),
+        )
         if self._chooses_rate and self._update_size != before:
             rate = default_rate(self._network, self._patterns, self._settings)
             self._run.rate = self._settings["learning_rate"] = rate

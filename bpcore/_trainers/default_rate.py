@@ -88,16 +88,22 @@ def _suffers_from_drift(hidden: tuple[str, ...]) -> bool:
     return len(hidden) > 1 or not all(_UNITS[name].bounded for name in hidden)
 
 
+def size_of_update(patterns: Patterns, settings: dict[str, Any]) -> tuple[int, float]:
+    """The patterns in an update, and the largest sample weight."""
+    count, weights = patterns.count, patterns.weights
+    online = settings["update"].startswith("online")
+    summed = 1 if online else min(count, settings["batch_size"] or count)
+    return summed, 1.0 if weights is None else float(weights.max())
+
+
 def default_rate(network: Network, patterns: Patterns, settings: dict[str, Any]) -> float:
     """The rate for a Backpropagation with these settings, to two digits."""
     count, update, momentum = patterns.count, settings["update"], settings["momentum"]
     online = update.startswith("online")
-    summed = 1 if online else min(count, settings["batch_size"] or count)
+    summed, heaviest = size_of_update(patterns, settings)
     noisy = online or summed < count
     average = settings["average"] and not online
-    mean_weight = heaviest = patterns.total_weight / count
-    if patterns.weights is not None:
-        heaviest = float(patterns.weights.max())
+    mean_weight = patterns.total_weight / count
 
     inputs = patterns.input_survey.scaled(network.input_scaling)
     energy = sum(mean * mean for mean in inputs.mean) + sum(inputs.variance)
