@@ -8,7 +8,6 @@ cdef struct UpdateJob:
     Rates rates
     Update update
     const Topology* topology
-    real* slopes
     bint penalises
     index tasks
 
@@ -21,9 +20,9 @@ cdef void penalise(const UpdateJob* job, index start, index end) noexcept nogil:
         layer = &job.topology.layers[number]
         at, stop = max(start, layer_start(job.topology, layer)), min(end, layer.biases)
         while at < stop:
-            store_first(job.slopes + at, penalised(
+            store_first(job.update.slopes + at, penalised(
                 &job.rates, load_first(job.update.weights + at, stop - at),
-                load_first(job.slopes + at, stop - at),
+                load_first(job.update.slopes + at, stop - at),
             ), stop - at)
             at += LANES
 
@@ -43,7 +42,7 @@ cdef void prepare_updates(UpdateJob* job, const Run* run, const Crew* crew) noex
     splat_rates(&job.rates, run)
     job.update = Update(run.method, run.schedule.nesterov, run.model.parameters, run.slopes,
                         state_row(run, 0), state_row(run, 1))
-    job.topology, job.slopes, job.penalises = run.model.topology, run.slopes, run.constants.l2 != 0
+    job.topology, job.penalises = run.model.topology, run.constants.l2 != 0
     job.tasks = crew.threads if job.topology.parameter_count >= PARAMETERS_TO_SPLIT else 1
 
 

@@ -114,7 +114,7 @@ cdef void forward_block(
     for number in range(1, topology.layer_count):
         step.layer = &topology.layers[number]
         run_step(crew, forward_layer, &step,
-                 step.layer.biases - topology.links[step.layer.first_link].weights)
+                 step.layer.biases - layer_start(topology, step.layer))
 
 
 cdef inline void activate_outputs(const Topology* topology, const Block* block) noexcept nogil:
@@ -180,14 +180,6 @@ cdef void backward_block(
         step.link = &topology.links[number]
         if step.link.hidden or to_inputs:
             run_step(crew, backward_link, &step, step.link.source.units * step.link.target.units)
-
-
-cdef inline index layer_start(const Topology* topology, const Layer* layer) noexcept nogil:
-    return topology.links[layer.first_link].weights
-
-
-cdef inline index layer_size(const Topology* topology, const Layer* layer) noexcept nogil:
-    return layer.biases + layer.units - layer_start(topology, layer)
 
 
 cdef bint prefers_dots(const Topology* topology, const Layer* layer, index patterns) noexcept nogil:

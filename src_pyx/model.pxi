@@ -56,6 +56,14 @@ cdef inline index link_rows(const Link* link) noexcept nogil:
     return link.source.units + link.adjacent
 
 
+cdef inline index layer_start(const Topology* topology, const Layer* layer) noexcept nogil:
+    return topology.links[layer.first_link].weights
+
+
+cdef inline index layer_size(const Topology* topology, const Layer* layer) noexcept nogil:
+    return layer.biases + layer.units - layer_start(topology, layer)
+
+
 cdef inline index parameter_stride(const Topology* topology) noexcept nogil:
     """The room that one array laid out like the parameters takes."""
     return (groups_of(topology.parameter_count, MAX_LANES) + 1) * MAX_LANES

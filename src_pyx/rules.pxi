@@ -159,7 +159,7 @@ cdef struct Update:
     Method method
     bint nesterov
     real* weights
-    const real* slopes
+    real* slopes
     real* first  # the rule's two arrays of state
     real* second
 

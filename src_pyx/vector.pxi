@@ -11,7 +11,6 @@ cdef extern from "simd.h" nogil:
         LANES
         REAL_BYTES
         REGISTERS
-        MANTISSA_BITS
         SEGMENT_LANES
         HAS_MASKS
         HAS_ESTIMATES
