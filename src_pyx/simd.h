@@ -72,6 +72,12 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #define vector_even_segments(a, b) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(b), 0x88))
 #define vector_odd_segments(a, b) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(b), 0xdd))
 #define vector_reciprocal_estimate PACKED(rcp14)
+#define vector_look_up(table, places) PACKED(permutex2var)((table)[0], AS_INTEGERS(places), (table)[1])
+#define vector_times_power_of_two PACKED(scalef)
+#define vector_limit(a, bound) PACKED(range)(a, bound, 2)
+#define vector_limited_size(a, bound) PACKED(range)(a, bound, 10)
+#define vector_from_nearest_half(a) PACKED(reduce)(a, 0x18)
+#define vector_with_sign(size, sign) AS_REALS(_mm512_ternarylogic_epi32(AS_INTEGERS(size), AS_INTEGERS(sign), AS_INTEGERS(vector_splat(-0.0)), 0xf8))
 #define vector_swap_32(a) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(a), 0x4e))
 #define vector_swap_16(a) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(a), 0xb1))
 #define vector_swap_8(a) AS_REALS(_mm512_shuffle_epi32(AS_INTEGERS(a), _MM_PERM_BADC))
@@ -177,12 +183,20 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 #if defined(BPCORE_AVX512)
 #define HAS_MASKS 1
 #define HAS_ESTIMATES 1
+#define HAS_LOOKUPS 1
 #else
 #define HAS_MASKS 0
 #define HAS_ESTIMATES 0
+#define HAS_LOOKUPS 0
 #define vector_load_masked(p, count) vector_load(p)
 #define vector_store_masked(p, a, count) vector_store(p, a)
 #define vector_reciprocal_estimate(a) (a)
+#define vector_look_up(table, places) (places)
+#define vector_times_power_of_two(a, exponent) (a)
+#define vector_limit(a, bound) (a)
+#define vector_limited_size(a, bound) (a)
+#define vector_from_nearest_half(a) (a)
+#define vector_with_sign(size, sign) (size)
 #define vector_swap_32(a) (a)
 #endif
 

@@ -14,6 +14,7 @@ cdef extern from "simd.h" nogil:
         SEGMENT_LANES
         HAS_MASKS
         HAS_ESTIMATES
+        HAS_LOOKUPS
     vector load "vector_load"(const real* source)
     void store "vector_store"(real* target, vector a)
     vector load_masked "vector_load_masked"(const real* source, index count)
@@ -37,6 +38,16 @@ cdef extern from "simd.h" nogil:
     vector even_segments "vector_even_segments"(vector a, vector b)
     vector odd_segments "vector_odd_segments"(vector a, vector b)
     vector reciprocal_estimate "vector_reciprocal_estimate"(vector a)
+    # The low bits of each lane pick from two vectors.
+    vector look_up "vector_look_up"(const vector* table, vector places)
+    # The exponent is rounded down. It may be infinite or NaN.
+    vector times_power_of_two "vector_times_power_of_two"(vector a, vector exponent)
+    # These two cap the size of `a` and turn NaN into the bound. The first keeps the sign.
+    vector limit "vector_limit"(vector a, vector bound)
+    vector limited_size "vector_limited_size"(vector a, vector bound)
+    # `a` less the nearest multiple of 0.5: exact, and zero for infinity.
+    vector from_nearest_half "vector_from_nearest_half"(vector a)
+    vector with_sign "vector_with_sign"(vector size, vector sign)
     vector vector_swap_32(vector a)
     vector vector_swap_16(vector a)
     vector vector_swap_8(vector a)
