@@ -51,6 +51,45 @@ cdef inline vector times_slope(Activation kind, vector value, vector signal) noe
     return signal
 
 
+cdef inline void activate_all(Activation kind, vector* nets, index count) noexcept nogil:
+    cdef index v
+    for v in range(count):
+        nets[v] = activate(kind, nets[v])
+
+
+cdef inline void activate_several(Activation kind, vector* nets, index count) noexcept nogil:
+    """For vectors in registers. The commonest kinds take one branch for all of them."""
+    if kind == SIGMOID:
+        activate_all(SIGMOID, nets, count)
+    elif kind == TANH:
+        activate_all(TANH, nets, count)
+    elif kind == RELU:
+        activate_all(RELU, nets, count)
+    elif kind != LINEAR:
+        activate_all(kind, nets, count)
+
+
+cdef inline void times_all_slopes(
+    Activation kind, const vector* values, vector* signals, index count
+) noexcept nogil:
+    cdef index v
+    for v in range(count):
+        signals[v] = times_slope(kind, values[v], signals[v])
+
+
+cdef inline void times_slopes(
+    Activation kind, const vector* values, vector* signals, index count
+) noexcept nogil:
+    if kind == SIGMOID:
+        times_all_slopes(SIGMOID, values, signals, count)
+    elif kind == TANH:
+        times_all_slopes(TANH, values, signals, count)
+    elif kind == RELU:
+        times_all_slopes(RELU, values, signals, count)
+    elif kind != LINEAR:
+        times_all_slopes(kind, values, signals, count)
+
+
 # The functions below work on a "column" of a layer: `count` vectors. In a block, each vector is one
 # unit and they lie BLOCK apart. In a row (`in_row`), the units lie across the lanes, end to end.
 

@@ -122,38 +122,6 @@ cdef inline void activate_outputs(const Topology* topology, const Block* block) 
                    topology.output.units, vectors_for(block.count))
 
 
-cdef inline void tally_entropy(
-    const Topology* topology, const Block* block, Tally* tallies, index stride
-) noexcept nogil:
-    """From the output layer's net inputs. Vector v adds to tallies[v * stride]."""
-    cdef const Layer* output = topology.output
-    cdef const real* nets = values_of(block, output)
-    cdef index v, at
-    for v in range(vectors_for(block.count)):
-        at = v * LANES
-        tallies[v * stride].entropy = multiply_add(
-            cross_entropy(output.activation, nets + at, block.targets + at, output.units),
-            load(block.weights + at), tallies[v * stride].entropy,
-        )
-
-
-cdef inline void score_block(
-    const Model* model, Loss loss, const Block* block, Tally* tallies, index stride
-) noexcept nogil:
-    """From the output layer's values to its deltas. Vector v adds to tallies[v * stride]."""
-    cdef const real* values = values_of(block, model.topology.output)
-    cdef real* deltas = deltas_of(block, model.topology.output)
-    cdef const real* targets = block.targets
-    cdef const real* weights = block.weights
-    cdef Scoring scoring = scoring_for(model, loss)
-    cdef Tally* tally
-    cdef index v, at
-    for v in range(vectors_for(block.count)):
-        at, tally = v * LANES, &tallies[v * stride]
-        tally.weight = add(tally.weight, load(weights + at))
-        score(scoring, values + at, targets + at, deltas + at, load(weights + at), tally, False)
-
-
 cdef void backward_link(void* job, index task, index _thread) noexcept nogil:
     cdef const Step* step = <const Step*>job
     cdef const Link* link = step.link

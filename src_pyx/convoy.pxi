@@ -31,11 +31,11 @@ cdef struct Ferry:
     # One thread's lanes.
     Lanes lanes
     vector[LANE_VECTORS] group_weights
-    Seat[BLOCK] seats
+    Seat[MOST_NETWORKS] seats
     # An iteration is quiet while its errors stay above these, and `quiet_left` above zero.
-    real[BLOCK] worst_limits
-    real[BLOCK] square_limits
-    real[BLOCK] quiet_left
+    real[MOST_NETWORKS] worst_limits
+    real[MOST_NETWORKS] square_limits
+    real[MOST_NETWORKS] quiet_left
     real* log  # mean square errors, a row for each iteration
     index logged
     index occupied  # one more than the highest lane in use
@@ -44,6 +44,7 @@ cdef struct Ferry:
     Workspace workspace
     Queue* queue
     index thread
+    index unpolled
 
 
 cdef bint suits_lanes(const Run* run) noexcept nogil:
@@ -69,7 +70,7 @@ cdef void exchange_lane(Ferry* ferry, index lane, bint boards) noexcept nogil:
     cdef real* cells
     for row in range(1 + run.state_rows):
         flat = state_row(run, row - 1) if row else run.model.parameters
-        cells = lanes.weights + row * size * BLOCK + lane
+        cells = lanes.weights + row * size * BLOCK + lane_place(lane)
         for i in range(size):
             if boards:
                 cells[i * BLOCK] = flat[i]
@@ -141,9 +142,9 @@ cdef void enter_quiet(Ferry* ferry, index lane, index end) noexcept nogil:
     if end <= seat.unlogged:
         return
     while row < end:
-        points[recorded] = log[row * BLOCK]
+        points[recorded] = log[row * MOST_NETWORKS]
         row, recorded = row + stride, recorded + 1
-    run.progress.recorded, run.progress.latest = recorded, log[(end - 1) * BLOCK]
+    run.progress.recorded, run.progress.latest = recorded, log[(end - 1) * MOST_NETWORKS]
     run.progress.iterations += end - seat.unlogged
     seat.unlogged = end
 
@@ -184,10 +185,10 @@ cdef void attend(Ferry* ferry, index lane) noexcept nogil:
 
 cdef void review(Ferry* ferry) noexcept nogil:
     """Log the pass that has just ended, and attend to the lanes where it was not quiet."""
-    cdef real* log = ferry.log + ferry.logged * BLOCK
+    cdef real* log = ferry.log + ferry.logged * MOST_NETWORKS
     cdef vector one = splat(1), outputs = splat(ferry.lanes.model.topology.output.units)
     cdef vector square, left, alarm, any_alarm = zero()
-    cdef real[BLOCK] alarms
+    cdef real[MOST_NETWORKS] alarms
     cdef const Tally* tally
     cdef index v, at, lane, vectors = vectors_for(ferry.occupied)
     ferry.logged += 1
@@ -230,14 +231,15 @@ cdef void shuffle_seats(Ferry* ferry) noexcept nogil:
                            seat.order, ferry.queue.crew, ferry.thread)
 
 
-cdef inline void load_own_patterns(Ferry* ferry, const Data* data, index position) noexcept nogil:
-    cdef Block* block = &ferry.lanes.block
-    cdef uint32_t[BLOCK] rows
+cdef inline void load_position(Ferry* ferry, const Run* example, index position) noexcept nogil:
+    cdef uint32_t[MOST_NETWORKS] rows
     cdef index lane
-    for lane in range(block.count):
+    if ferry.lanes.shares_patterns:
+        load_shared_pattern(&ferry.lanes, example.data, row_number(example.data.rows, position))
+        return
+    for lane in range(ferry.lanes.vectors * LANES):
         rows[lane] = ferry.seats[lane].order[position]
-    load_block(&data.inputs, rows, 0, block.count, next_inputs(&ferry.lanes))
-    load_targets(data, rows, 0, block)
+    load_own_patterns(&ferry.lanes, example.data, rows)
 
 
 cdef void update_ferry(Ferry* ferry, Method method) noexcept nogil:
@@ -253,26 +255,23 @@ cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
     cdef index v, position, gathered = 0, work = 4 * BLOCK * pattern_work(example.model.topology)
     cdef index size = group_size(example)
     cdef vector* weights = ferry.group_weights
-    cdef bint closes, shuffled = shuffles(example)
+    cdef bint closes
     cdef Move waiting = STILL
     use_lanes(lanes, ferry.occupied)
-    if shuffled:
+    if shuffles(example):
         shuffle_seats(ferry)
     for position in range(data.count):
-        if interrupted(ferry.queue.crew, ferry.thread, &lanes.block.unpolled, work):
+        if interrupted(ferry.queue.crew, ferry.thread, &ferry.unpolled, work):
             return False
-        if shuffled:
-            load_own_patterns(ferry, data, position)
-        else:
-            load_shared_pattern(lanes, data, row_number(data.rows, position))
-        forward_lanes(lanes, waiting, False)
+        load_position(ferry, example, position)
+        forward_lanes(lanes, waiting)
         gathered += 1
         closes = position + 1 == data.count or (move == GATHER and gathered == size)
         backward_lanes(lanes, move, not closes)
         waiting = STILL if closes else move
         if move == GATHER:
-            for v in range(lanes.block.count // LANES):
-                weights[v] = add(weights[v], load(lanes.block.weights + v * LANES))
+            for v in range(lanes.vectors):
+                weights[v] = add(weights[v], lane_weights(lanes, v))
             if closes and not full_batch(example):
                 update_ferry(ferry, example.method)
                 gathered = 0
@@ -313,9 +312,9 @@ cdef void run_ferry(void* job, index _task, index thread) noexcept nogil:
     memset(&ferry, 0, sizeof(Ferry))
     ferry.queue, ferry.thread, ferry.crew.threads = queue, thread, 1
     open_workspace(&ferry.workspace, example.model.topology, &ferry.crew, 0)
-    take_lanes(arena, &ferry.lanes, example, 4)
-    ferry.log = take(arena, LOG_ROWS * BLOCK)
-    for lane in range(<index>BLOCK):
+    take_lanes(arena, &ferry.lanes, example)
+    ferry.log = take(arena, LOG_ROWS * MOST_NETWORKS)
+    for lane in range(lane_capacity(example)):
         ferry.seats[lane].snapshot.arrays = take(arena, snapshot_size(example))
         if shuffles(example):
             # Zeros, so that an empty lane reads a row that exists.

@@ -46,6 +46,7 @@ include "jacobian.pxi"
 include "row.pxi"
 include "run.pxi"
 include "lanes.pxi"
+include "abreast.pxi"
 
 # Iterations, and the loops that run them.
 include "plan.pxi"

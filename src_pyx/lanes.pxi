@@ -1,303 +1,191 @@
-# The forward, delta and weight-update loops for up to BLOCK networks of one topology, one in each
-# lane. A tiny network is a single chain of latencies, so a vector of them costs little more than
-# one, and several vectors side by side hide the chain. No lane's result depends on another lane.
+# Many networks of one topology, one in each lane. A tiny network is a single chain of latencies, so
+# a vector of them costs little more than one, and several vectors side by side hide the chain.
+# No lane's result depends on another lane. abreast.pxi has the loops.
+#
+# Every unit and every parameter has a row of BLOCK lanes. Where that is too few vectors to hide the
+# chain, a second "deck" of rows, laid out like the first, holds as many again.
 
 cdef enum:
     LANE_PARAMETERS = 512  # larger networks fill the vectors by themselves
     LANE_PATTERNS = 1 << 16  # each lane has its own order, and sums its errors in one real
-    ABREAST = 4  # vectors of networks that a loop takes together
-    LANE_VECTORS = BLOCK // LANES
+    ABREAST = REGISTERS // 4  # the most vectors of networks that a loop takes together
+    DECKS = (ABREAST * LANES + BLOCK - 1) // BLOCK
+    MOST_NETWORKS = DECKS * BLOCK
+    LANE_VECTORS = MOST_NETWORKS // LANES
+    DECKED_ROWS = 64  # a second deck pays only while the busy rows stay in the first-level cache
+    # The distance between decks: room for any such network, and not a multiple of the cache's ways.
+    # A constant leaves the loops more registers.
+    DECK = (4 * DECKED_ROWS + 8) * BLOCK
+
+
+cdef struct LaneLink:
+    # Where a link's rows are. Finding them for each pattern would cost as much as a tiny link does.
+    real* weights
+    real* starts  # the biases, or the net inputs from the target's earlier links
+    real* values  # the target's
+    real* deltas
+    real* source_values  # NULL for the inputs
+    real* source_deltas
+    index units
+    index sources
+    Activation activation  # LINEAR until the target's last link
+    Activation slope  # LINEAR until the last link to send deltas to the source
+    bint adjacent
+    bint topmost
 
 
 cdef struct Lanes:
     Rates[LANE_VECTORS] rates
     Tally[LANE_VECTORS] tallies
-    Block block  # its count is the lanes in use
+    vector[LANE_VECTORS] delta_factors  # the deltas of online updates carry the rate
     const Model* model  # any of the networks: they share their topology and scaling
     Schedule schedule
-    Loss loss
+    Scoring scoring
+    index vectors  # in use
+    LaneLink* links
+    LaneLink* last_link
     bint shares_patterns  # every lane sees the same one
-    bint leaves_nets  # the outputs are activated in a pass of their own
-    # A row of BLOCK values for each parameter.
+    bint wants_entropy
+    bint leaves_nets  # the outputs are activated and scored in a pass of their own
+    # A row for each parameter.
     real* weights
-    real* slopes
     real* first
     real* second
-    # Two sets of input rows take turns, so that the first layer's update can wait for the next
-    # pattern's forward pass. One is the block's own.
-    real* inputs
-    real* last_inputs
+    real* slopes
+    # A row for each unit.
+    real* values
+    real* deltas
+    real* targets
+    real* sample_weights
+    # Rows, or a shared pattern's plain numbers. The last pattern's are kept, so that the first
+    # link's update can wait for the next forward pass.
+    const real* inputs
+    const real* last_inputs
 
 
-cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run, index arrays) noexcept nogil:
-    """`arrays` is 1 for the weights alone, or 4 to train them."""
+cdef index lane_capacity(const Run* run) noexcept nogil:
     cdef const Topology* topology = run.model.topology
-    cdef index v, size = topology.parameter_count * BLOCK
-    memset(lanes, 0, sizeof(Lanes))
-    lanes.model, lanes.schedule, lanes.loss = run.model, run.schedule, run.loss
-    lanes.shares_patterns = not shuffles(run)
-    lanes.leaves_nets = topology.output.activation == SOFTMAX or (
-        run.method == GENETIC and run.loss == CROSS_ENTROPY
+    cdef bint weights_alone = run.method == GENETIC or (
+        run.schedule.online and online_move(run) == PLAIN
     )
-    take_block(arena, &lanes.block, topology, 0)
-    lanes.weights = take_zeros(arena, arrays * size)
+    cdef index rows = (1 if weights_alone else 2) * topology.parameter_count + topology.rows
+    return <index>MOST_NETWORKS if rows <= DECKED_ROWS else BLOCK
+
+
+cdef inline index lane_place(index lane) noexcept nogil:
+    """How far a lane's cell lies from the start of the first deck's row."""
+    return lane if DECKS == 1 or lane < BLOCK else DECK + lane - BLOCK
+
+
+cdef inline vector lane_weights(const Lanes* lanes, index v) noexcept nogil:
+    return load(lanes.sample_weights + lane_place(v * LANES))
+
+
+cdef LaneLink place_link(const Lanes* lanes, const Link* link) noexcept nogil:
+    cdef const Topology* topology = lanes.model.topology
+    cdef const Layer* layer = link.target
+    cdef bint activates = link.adjacent and not (lanes.leaves_nets and layer == topology.output)
+    cdef real* starts = lanes.values + layer.row * BLOCK
+    cdef real* source_values = lanes.values + link.source.row * BLOCK if link.hidden else NULL
+    if link == &topology.links[layer.first_link]:
+        starts = lanes.weights + layer.biases * BLOCK
+    return LaneLink(
+        weights=lanes.weights + link.weights * BLOCK, starts=starts,
+        values=lanes.values + layer.row * BLOCK, deltas=lanes.deltas + layer.row * BLOCK,
+        source_values=source_values, source_deltas=lanes.deltas + link.source.row * BLOCK,
+        units=layer.units, sources=link.source.units,
+        activation=layer.activation if activates else LINEAR,
+        slope=link.source.activation if link.adjacent else LINEAR,
+        adjacent=link.adjacent, topmost=link.topmost,
+    )
+
+
+cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run) noexcept nogil:
+    cdef const Topology* topology = run.model.topology
+    cdef index v, number, size = topology.parameter_count * BLOCK, units = topology.rows * BLOCK
+    cdef index spacing = 0 if run.method == GENETIC else size  # it needs only the weights
+    cdef index deck, decks = lane_capacity(run) // BLOCK
+    cdef index deck_size = 2 * units + (topology.output.units + 1) * BLOCK + size + 3 * spacing
+    memset(lanes, 0, sizeof(Lanes))
+    lanes.model, lanes.schedule = run.model, run.schedule
+    lanes.scoring, lanes.shares_patterns = scoring_for(run.model, run.loss), not shuffles(run)
+    lanes.wants_entropy = run.method == GENETIC and run.loss == CROSS_ENTROPY
+    lanes.leaves_nets = lanes.wants_entropy or topology.output.activation == SOFTMAX
+    lanes.values = take(arena, (decks - 1) * DECK + deck_size)
+    lanes.links = <LaneLink*>take_bytes(arena, topology.link_count * sizeof(LaneLink))
     if arena.exhausted:
         return
-    lanes.inputs, lanes.last_inputs = lanes.block.values, lanes.block.deltas
-    lanes.first = lanes.second = lanes.slopes = lanes.weights
-    if arrays > 1:
-        lanes.first, lanes.second = lanes.weights + size, lanes.weights + 2 * size
-        lanes.slopes = lanes.weights + 3 * size
-    for v in range(<index>LANE_VECTORS):
-        store(lanes.block.weights + v * LANES, splat(1))
+    lanes.deltas, lanes.sample_weights = lanes.values + units, lanes.values + 2 * units
+    lanes.targets = lanes.sample_weights + BLOCK
+    lanes.weights = lanes.targets + topology.output.units * BLOCK
+    lanes.first, lanes.second = lanes.weights + spacing, lanes.weights + 2 * spacing
+    lanes.slopes = lanes.weights + 3 * spacing
+    for number in range(topology.link_count):
+        lanes.links[number] = place_link(lanes, &topology.links[number])
+    lanes.last_link = lanes.links + topology.link_count - 1
+    for deck in range(decks):
+        clear(lanes.values + deck * DECK, deck_size)
+        for v in range(<index>BLOCK // LANES):
+            store(lanes.sample_weights + deck * DECK + v * LANES, splat(1))
 
 
 cdef inline void use_lanes(Lanes* lanes, index count) noexcept nogil:
-    cdef index v
-    lanes.block.count = LANES
-    if count > LANES:
-        lanes.block.count = groups_of(count, ABREAST * LANES) * ABREAST * LANES
-    for v in range(lanes.block.count // LANES):
+    """Start a pass on the first `count` lanes, rounded up to what the loops take together."""
+    cdef index v, vectors = vectors_for(count), together = 4 if vectors <= 4 else <index>ABREAST
+    lanes.vectors = 1 if vectors == 1 else groups_of(vectors, together) * together
+    for v in range(lanes.vectors):
         lanes.tallies[v] = empty_tally()
+        lanes.delta_factors[v] = lanes.rates[v].rate if lanes.schedule.online else splat(1)
+
+
+cdef inline real* turn_inputs(Lanes* lanes) noexcept nogil:
+    """Keep the last pattern's inputs, and return room for the next one's."""
+    lanes.last_inputs = lanes.inputs
+    return lanes.deltas if lanes.inputs == lanes.values else lanes.values
 
 
 cdef inline void broadcast_row(
-    const Table* source, index row, real* target, index vectors
+    const Lanes* lanes, const Table* table, index row, real* target
 ) noexcept nogil:
-    cdef Table table = source[0]  # a copy, which no store can alias
-    cdef const char* cells = row_address(&table, row)
-    cdef index column, v
+    # The outputs' rows are free until the forward pass.
+    cdef const real* cells = fetch_row(table, row, lanes.last_link.values)
+    cdef index column, v, second_deck = <index>DECK if lanes.vectors * LANES > BLOCK else 0
     cdef vector value
     for column in range(table.classes or table.columns):
-        if table.classes:
-            value = is_label(splat(read_cell(&table, cells, 0)), splat(<real>column))
-        elif needs_no_conversion(&table):
-            value = splat((<const real*>(cells + column * table.column_stride))[0])
-        else:
-            value = splat(read_cell(&table, cells, column))
-        for v in range(vectors):
+        value = splat(cells[column])
+        for v in range(<index>BLOCK // LANES):
             store(target + column * BLOCK + v * LANES, value)
-
-
-cdef inline real* next_inputs(Lanes* lanes) noexcept nogil:
-    lanes.inputs, lanes.last_inputs = lanes.last_inputs, lanes.inputs
-    return lanes.inputs
+            if DECKS > 1:
+                store(target + second_deck + column * BLOCK + v * LANES, value)
 
 
 cdef inline void load_shared_pattern(Lanes* lanes, const Data* data, index row) noexcept nogil:
-    broadcast_row(&data.inputs, row, next_inputs(lanes), 1)
-    broadcast_row(&data.targets, row, lanes.block.targets, LANE_VECTORS)
+    lanes.inputs = fetch_row(&data.inputs, row, turn_inputs(lanes))
+    broadcast_row(lanes, &data.targets, row, lanes.targets)
     if data.weights.cells:
-        broadcast_row(&data.weights, row, lanes.block.weights, LANE_VECTORS)
+        broadcast_row(lanes, &data.weights, row, lanes.sample_weights)
 
 
-cdef inline bint is_shared(const Lanes* lanes, const Link* link) noexcept nogil:
-    """Whether all the lanes read a link's source values from one vector."""
-    return lanes.shares_patterns and not link.hidden
-
-
-cdef inline real* source_values(const Lanes* lanes, const Link* link, index lane) noexcept nogil:
-    if is_shared(lanes, link):
-        return lanes.inputs
-    return (values_of(&lanes.block, link.source) if link.hidden else lanes.inputs) + lane
-
-
-cdef struct Abreast:
-    # What a loop needs of a few vectors of networks, copied to where no store can alias it.
-    vector[ABREAST] rates
-    vector[ABREAST] decays  # times the rate
-    vector[ABREAST] momenta
-    bint nesterov
-    index kept  # the distance from a weight to its last step, or to its gathered slope
-
-
-cdef inline void line_up(
-    Abreast* abreast, const Lanes* lanes, index lane, Move move, index vectors
+cdef void load_lanes(
+    const Table* table, const uint32_t* rows, index count, real* target
 ) noexcept nogil:
-    cdef const Rates* rates = &lanes.rates[lane // LANES]
-    cdef index v
-    abreast.nesterov = lanes.schedule.nesterov
-    abreast.kept = (lanes.slopes if move == GATHER else lanes.first) - lanes.weights
-    for v in range(vectors):
-        abreast.rates[v], abreast.momenta[v] = rates[v].rate, rates[v].momentum
-        abreast.decays[v] = multiply(rates[v].decay, rates[v].rate)
+    """Give each of `count` lanes its own row of a table."""
+    cdef index deck
+    for deck in range(groups_of(count, BLOCK)):
+        load_block(table, rows, deck * BLOCK, min(<index>BLOCK, count - deck * BLOCK),
+                   target + deck * DECK)
 
 
-cdef inline vector at_rate(const Abreast* abreast, Move move, index v, vector a) noexcept nogil:
-    return a if move == GATHER else multiply(a, abreast.rates[v])
-
-
-cdef inline vector move_lanes(
-    const Abreast* abreast, Move move, index v, real* cell, vector a, vector b, bint is_bias
+cdef inline void load_own_patterns(
+    Lanes* lanes, const Data* data, const uint32_t* rows
 ) noexcept nogil:
-    """Apply a * b, a slope that has been through `at_rate`, to a weight. Return the weight."""
-    cdef vector weight = load(cell)
-    if move == GATHER:
-        store(cell + abreast.kept, multiply_add(a, b, load(cell + abreast.kept)))
-    elif move != STILL:
-        weight = pushed(move, weight, a, b, zero() if is_bias else abreast.decays[v],
-                        cell + abreast.kept, abreast.momenta[v], abreast.nesterov)
-        store(cell, weight)
-    return weight
-
-
-cdef inline void store_activated(
-    Activation kind, real* target, const vector* nets, index vectors
-) noexcept nogil:
-    cdef index v
-    for v in range(vectors):
-        store(target + v * LANES, activate(kind, nets[v]))
-
-
-cdef inline void forward_abreast(
-    const Lanes* lanes, const Link* link, index lane, Move move, bint shared, index vectors
-) noexcept nogil:
-    """`move` is the update that the last pattern left waiting. `shared` is is_shared's answer."""
-    cdef const Topology* topology = lanes.model.topology
-    cdef index unit, _i, v, units = link.target.units, sources = link.source.units
-    cdef bint opens = link == &topology.links[link.target.first_link]
-    cdef bint leaves_nets = lanes.leaves_nets and link.target == topology.output
-    cdef Activation kind = link.target.activation if link.adjacent and not leaves_nets else LINEAR
-    cdef real* first_weights = lanes.weights + link.weights * BLOCK + lane
-    cdef real* biases = lanes.weights + link.target.biases * BLOCK + lane
-    cdef real* nets = values_of(&lanes.block, link.target) + lane
-    cdef const real* deltas = deltas_of(&lanes.block, link.target) + lane
-    cdef const real* first_values = source_values(lanes, link, lane)
-    cdef index to_last = lanes.last_inputs - lanes.inputs, at
-    cdef real* weights
-    cdef const real* values
-    cdef vector[ABREAST] sums
-    cdef vector[ABREAST] steps
-    cdef vector value, last, weight
-    cdef Abreast abreast
-    line_up(&abreast, lanes, lane, move, vectors)
-    for unit in range(units):
-        for v in range(vectors):
-            at = unit * BLOCK + v * LANES
-            steps[v] = at_rate(&abreast, move, v, load(deltas + at))
-            sums[v] = move_lanes(&abreast, move, v, (biases if opens else nets) + at, splat(1),
-                                 steps[v], True)
-        weights, values = first_weights + unit * BLOCK, first_values
-        for _i in range(sources):
-            for v in range(vectors):
-                at = v * LANES
-                if v == 0 or not shared:
-                    value = load(values + at)
-                    last = value if move == STILL else load(values + to_last + at)
-                weight = move_lanes(&abreast, move, v, weights + at, last, steps[v], False)
-                sums[v] = multiply_add(value, weight, sums[v])
-            weights, values = weights + units * BLOCK, values + BLOCK
-        if kind == SIGMOID:
-            store_activated(SIGMOID, nets + unit * BLOCK, sums, vectors)
-        elif kind == TANH:
-            store_activated(TANH, nets + unit * BLOCK, sums, vectors)
-        elif kind == LINEAR:
-            store_activated(LINEAR, nets + unit * BLOCK, sums, vectors)
-        else:
-            store_activated(kind, nets + unit * BLOCK, sums, vectors)
-
-
-cdef inline void forward_groups(const Lanes* lanes, const Link* link, Move move) noexcept nogil:
-    cdef index group
-    if lanes.block.count == LANES:
-        forward_abreast(lanes, link, 0, move, False, 1)
-    for group in range(lanes.block.count // (ABREAST * LANES)):
-        if is_shared(lanes, link):
-            forward_abreast(lanes, link, group * ABREAST * LANES, move, True, ABREAST)
-        else:
-            forward_abreast(lanes, link, group * ABREAST * LANES, move, False, ABREAST)
-
-
-cdef void forward_lanes(Lanes* lanes, Move waiting, bint wants_loss) noexcept nogil:
-    """Take the loaded patterns up to the output deltas, after the first link's waiting update."""
-    cdef const Topology* topology = lanes.model.topology
-    cdef index number
-    if waiting == PLAIN:
-        forward_groups(lanes, topology.links, PLAIN)
-    elif waiting == FULL:
-        forward_groups(lanes, topology.links, FULL)
-    elif waiting == GATHER:
-        forward_groups(lanes, topology.links, GATHER)
-    for number in range(waiting != STILL, topology.link_count):
-        forward_groups(lanes, &topology.links[number], STILL)
-    if wants_loss and lanes.loss == CROSS_ENTROPY:
-        tally_entropy(topology, &lanes.block, lanes.tallies, 1)
-    if lanes.leaves_nets:
-        activate_outputs(topology, &lanes.block)
-    score_block(lanes.model, lanes.loss, &lanes.block, lanes.tallies, 1)
-
-
-cdef inline void backward_abreast(
-    const Lanes* lanes, const Link* link, index lane, Move move, bint hidden, index vectors
-) noexcept nogil:
-    """Move a link's weights and, if its source is hidden, send the deltas down through them."""
-    cdef Activation slope = link.source.activation if link.adjacent else LINEAR
-    cdef index _i, _j, bias, v, at, units = link.target.units, sources = link.source.units
-    cdef index spacing = 0 if not hidden and lanes.shares_patterns else LANES
-    cdef bint immediate = lanes.schedule.immediate, topmost = link.topmost
-    cdef real* weights = lanes.weights + link.weights * BLOCK + lane
-    cdef real* results = deltas_of(&lanes.block, link.source) + lane
-    cdef const real* values = source_values(lanes, link, lane)
-    cdef const real* first_deltas = deltas_of(&lanes.block, link.target) + lane
-    cdef const real* deltas
-    cdef vector[ABREAST] sums
-    cdef vector[ABREAST] held
-    cdef vector[ABREAST] factors
-    cdef vector before, after, delta
-    cdef Abreast abreast
-    line_up(&abreast, lanes, lane, move, vectors)
-    for _i in range(sources):
-        for v in range(vectors):
-            held[v] = load(values + v * spacing)
-            factors[v] = at_rate(&abreast, move, v, held[v])
-            sums[v] = zero() if topmost or not hidden else load(results + v * LANES)
-        deltas = first_deltas
-        for _j in range(units):
-            for v in range(vectors):
-                at = v * LANES
-                before, delta = load(weights + at), load(deltas + at)
-                after = move_lanes(&abreast, move, v, weights + at, factors[v], delta, False)
-                sums[v] = multiply_add(after if immediate else before, delta, sums[v])
-            weights, deltas = weights + BLOCK, deltas + BLOCK
-        if hidden and slope == SIGMOID:
-            for v in range(vectors):
-                store(results + v * LANES, times_slope(SIGMOID, held[v], sums[v]))
-        elif hidden:
-            for v in range(vectors):
-                store(results + v * LANES, times_slope(slope, held[v], sums[v]))
-        values, results = values + BLOCK, results + BLOCK
-    for bias in range(units if link.adjacent else 0):
-        for v in range(vectors):
-            at = bias * BLOCK + v * LANES
-            move_lanes(&abreast, move, v, weights + at, at_rate(&abreast, move, v, splat(1)),
-                       load(first_deltas + at), True)
-
-
-cdef inline void backward_groups(const Lanes* lanes, const Link* link, Move move) noexcept nogil:
-    cdef index group
-    if lanes.block.count == LANES:
-        backward_abreast(lanes, link, 0, move, link.hidden, 1)
-    for group in range(lanes.block.count // (ABREAST * LANES)):
-        if link.hidden:
-            backward_abreast(lanes, link, group * ABREAST * LANES, move, True, ABREAST)
-        else:
-            backward_abreast(lanes, link, group * ABREAST * LANES, move, False, ABREAST)
-
-
-cdef void backward_lanes(Lanes* lanes, Move move, bint first_link_waits) noexcept nogil:
-    cdef const Topology* topology = lanes.model.topology
-    cdef index v, number
-    if move == FULL:
-        for v in range(lanes.block.count // LANES):
-            begin_update(&lanes.rates[v], BACKPROPAGATION, False,
-                         load(lanes.block.weights + v * LANES))
-    for number in range(topology.link_count - 1, first_link_waits - 1, -1):
-        if move == PLAIN:
-            backward_groups(lanes, &topology.links[number], PLAIN)
-        elif move == FULL:
-            backward_groups(lanes, &topology.links[number], FULL)
-        else:
-            backward_groups(lanes, &topology.links[number], GATHER)
+    cdef index count = lanes.vectors * LANES
+    cdef real* inputs = turn_inputs(lanes)
+    load_lanes(&data.inputs, rows, count, inputs)
+    load_lanes(&data.targets, rows, count, lanes.targets)
+    if data.weights.cells:
+        load_lanes(&data.weights, rows, count, lanes.sample_weights)
+    lanes.inputs = inputs
 
 
 cdef void update_lanes(Lanes* lanes, Method method, const vector* weights) noexcept nogil:
@@ -308,16 +196,16 @@ cdef void update_lanes(Lanes* lanes, Method method, const vector* weights) noexc
     )
     cdef const Layer* layer
     cdef Rates* rates
-    cdef index v, number, parameter, at
-    for v in range(lanes.block.count // LANES):
-        rates = &lanes.rates[v]
+    cdef index v, number, parameter, at, place
+    for v in range(lanes.vectors):
+        rates, place = &lanes.rates[v], lane_place(v * LANES)
         begin_update(rates, method, lanes.schedule.averages, weights[v])
         for number in range(1, topology.layer_count):
             layer = &topology.layers[number]
             for parameter in range(layer_start(topology, layer), layer.biases):
-                at = parameter * BLOCK + v * LANES
+                at = parameter * BLOCK + place
                 store(lanes.slopes + at,
                       penalised(rates, load(lanes.weights + at), load(lanes.slopes + at)))
-        apply_rule(&update, rates, v * LANES, topology.parameter_count, BLOCK)
+        apply_rule(&update, rates, place, topology.parameter_count, BLOCK)
         for parameter in range(topology.parameter_count):
-            store(lanes.slopes + parameter * BLOCK + v * LANES, zero())
+            store(lanes.slopes + parameter * BLOCK + place, zero())

@@ -166,7 +166,7 @@ cdef void load_row(const Table* table, index number, real* target) noexcept nogi
 
 cdef inline const real* fetch_row(const Table* table, index number, real* spare) noexcept nogil:
     """The user's own row if it needs no conversion. Only its first `columns` values may be read."""
-    if dense(table) and needs_no_conversion(table):
+    if dense(table) and needs_no_conversion(table) and not table.classes:
         return <const real*>row_address(table, number)
     load_row(table, number, spare)
     return spare

@@ -83,6 +83,13 @@ cdef inline vector cross_entropy(
     return loss
 
 
+cdef inline void tally_entropy(
+    Activation output, const real* nets, const real* targets, index count, vector weight,
+    Tally* tally,
+) noexcept nogil:
+    tally.entropy = multiply_add(cross_entropy(output, nets, targets, count), weight, tally.entropy)
+
+
 cdef inline vector score_vector(
     Activation slope, const real* scales, vector value, vector target, vector weight, Tally* tally,
     bint in_row,

@@ -276,7 +276,9 @@ def advance_on_lanes(list runs, index threads, double seconds):
     queue.runs = <Run**>&addresses[0]
     team.muster(threads, vectors_for(queue.count), queue.count * iteration_work(queue.runs[0])
                 * (queue.runs[0].goals.last_iteration - queue.runs[0].progress.iterations))
-    queue.seats = min(<index>BLOCK, padded(groups_of(queue.count, team.crew.threads)))
+    queue.seats = min(
+        lane_capacity(queue.runs[0]), padded(groups_of(queue.count, team.crew.threads))
+    )
     with nogil:
         enter_kernels(&team.crew)
         share(&team.crew, run_ferry, &queue, team.crew.threads)

@@ -22,7 +22,7 @@ cdef void take_searcher(Arena* arena, Searcher* searcher, const Run* run) noexce
         and run.data.count <= LANE_PATTERNS
     )
     if searcher.uses_lanes:
-        take_lanes(arena, &searcher.lanes, run, 1)
+        take_lanes(arena, &searcher.lanes, run)
     searcher.candidates = take_zeros(
         arena, max(1, 2 * run.search.mothers) * parameter_stride(topology)
     )
@@ -62,19 +62,20 @@ cdef void score_on_lanes(
     const Run* run, Lanes* lanes, Workspace* workspace, const real* genes, index count,
     Member* members,
 ) noexcept nogil:
-    cdef const Data* data = workspace.patterns
+    cdef const Data* data = run.data
     cdef const Topology* topology = run.model.topology
     cdef index position, lane, stride = parameter_stride(topology)
     cdef Table table = table_over(<const char*>genes, count + 1, topology.parameter_count,
                                   stride * REAL_BYTES, REAL_BYTES, REAL_BYTES == 8, unscaled())
-    cdef real[BLOCK] losses
-    load_block(&table, NULL, 0, count, lanes.weights)
+    cdef real[MOST_NETWORKS] losses
+    load_lanes(&table, NULL, count, lanes.weights)
     use_lanes(lanes, count)
     for position in range(data.count):
-        if interrupted(workspace.crew, 0, &lanes.block.unpolled, BLOCK * pattern_work(topology)):
+        if interrupted(workspace.crew, 0, &workspace.blocks.unpolled,
+                       BLOCK * pattern_work(topology)):
             break
         load_shared_pattern(lanes, data, row_number(data.rows, position))
-        forward_lanes(lanes, STILL, True)
+        forward_lanes(lanes, STILL)
     for lane in range(vectors_for(count)):
         store(losses + lane * LANES,
               divide(tallied_loss(&lanes.tallies[lane], run.loss), lanes.tallies[lane].weight))
@@ -87,13 +88,14 @@ cdef void score_members(
     Member* members,
 ) noexcept nogil:
     cdef index i, stride = parameter_stride(run.model.topology)
+    cdef index capacity = lane_capacity(run)
     cdef Errors errors
     for i in range(count):
         if not searcher.uses_lanes:
             members[i].cost = try_parameters(run, genes + i * stride, workspace, &errors)
-        elif i % BLOCK == 0:
+        elif i % capacity == 0:
             score_on_lanes(run, &searcher.lanes, workspace, genes + i * stride,
-                           min(<index>BLOCK, count - i), members + i)
+                           min(capacity, count - i), members + i)
 
 
 cdef inline bint ranks_before(const Member* a, const Member* b) noexcept nogil:

@@ -138,18 +138,28 @@ cdef void load_targets(
         store(block.weights + v * LANES, keep_first(weight, block.count - v * LANES, zero()))
 
 
-cdef inline void tally_block(const Sweep* sweep, const Block* block, Tally* tally) noexcept nogil:
-    cdef const real* outputs = values_of(block, sweep.model.topology.output)
-    cdef index v
+cdef inline void score_block(const Sweep* sweep, const Block* block, Tally* tally) noexcept nogil:
+    """From the output layer's net inputs to its deltas."""
+    cdef const Layer* output = sweep.model.topology.output
+    cdef const real* values = values_of(block, output)
+    cdef real* deltas = deltas_of(block, output)
+    cdef Scoring scoring = scoring_for(sweep.model, sweep.loss)
+    cdef vector weight
+    cdef index v, at, vectors = vectors_for(block.count)
     if sweep.wants_loss and sweep.loss == CROSS_ENTROPY:
-        tally_entropy(sweep.model.topology, block, tally, 0)
+        for v in range(vectors):
+            at = v * LANES
+            tally_entropy(output.activation, values + at, block.targets + at, output.units,
+                          load(block.weights + at), tally)
     activate_outputs(sweep.model.topology, block)
-    score_block(sweep.model, sweep.loss, block, tally, 0)
-    if sweep.wants_accuracy:
-        for v in range(vectors_for(block.count)):
+    for v in range(vectors):
+        at = v * LANES
+        weight = load(block.weights + at)
+        tally.weight = add(tally.weight, weight)
+        score(scoring, values + at, block.targets + at, deltas + at, weight, tally, False)
+        if sweep.wants_accuracy:
             tally.correct = multiply_add(
-                classified(sweep.model, outputs + v * LANES, block.targets + v * LANES),
-                load(block.weights + v * LANES), tally.correct,
+                classified(sweep.model, values + at, block.targets + at), weight, tally.correct
             )
 
 
@@ -187,7 +197,7 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
                               sweep.predictions, start, sweep.predicts_doubles)
         else:
             load_targets(sweep.data, sweep.order, start, &block)
-            tally_block(sweep, &block, &tally)
+            score_block(sweep, &block, &tally)
         if gradient:
             backward_block(topology, sweep.parameters, &block, crew, False)
             gradient_of_block(topology, &block, workspace.dotted, gradient,
