@@ -56,7 +56,7 @@ cdef inline void update(UpdateJob* job, Run* run, Crew* crew, double weight) noe
 cdef Errors minibatch_pass(
     UpdateJob* job, Run* run, const uint32_t* order, Workspace* workspace
 ) noexcept nogil:
-    cdef Sweep sweep = sweep_over(run.model, run.data, run.loss)
+    cdef Sweep sweep = sweep_over(run.model, workspace.patterns, run.loss)
     cdef Errors group, errors = no_errors()
     sweep.order, sweep.gradient, sweep.wants_loss = order, run.slopes, run.tracks_loss
     while sweep.start < run.data.count and not cancelled(workspace.crew):

@@ -22,7 +22,6 @@ cdef struct Seat:
     Run* run  # or NULL
     Run* returning  # a run that is between two slices
     Snapshot snapshot
-    uint32_t* order
     index unlogged  # the first row of the log that is this run's and not yet in its history
     double boarded
 
@@ -30,12 +29,14 @@ cdef struct Seat:
 cdef struct Ferry:
     # One thread's lanes.
     Lanes lanes
+    Data patterns
     vector[LANE_VECTORS] group_weights
     Seat[MOST_NETWORKS] seats
     # An iteration is quiet while its errors stay above these, and `quiet_left` above zero.
     real[MOST_NETWORKS] worst_limits
     real[MOST_NETWORKS] square_limits
     real[MOST_NETWORKS] quiet_left
+    uint32_t* orders  # the lanes' shuffles, position by position
     real* log  # mean square errors, a row for each iteration
     index logged
     index occupied  # one more than the highest lane in use
@@ -221,25 +222,19 @@ cdef void empty_log(Ferry* ferry) noexcept nogil:
     ferry.logged = 0
 
 
-cdef void shuffle_seats(Ferry* ferry) noexcept nogil:
-    cdef Seat* seat
-    cdef index lane
-    for lane in range(ferry.occupied):
-        seat = &ferry.seats[lane]
+cdef void shuffle_seats(Ferry* ferry, const Data* data) noexcept nogil:
+    cdef uint64_t[MOST_NETWORKS] streams
+    cdef int64_t[MOST_NETWORKS] iterations
+    cdef const Seat* seat
+    cdef index lane, count = ferry.lanes.vectors * LANES
+    for lane in range(count):
+        seat, streams[lane], iterations[lane] = &ferry.seats[lane], 0, 0
         if seat.run:
-            visiting_order(seat.run, seat.run.progress.iterations + ferry.logged - seat.unlogged,
-                           seat.order, ferry.queue.crew, ferry.thread)
-
-
-cdef inline void load_position(Ferry* ferry, const Run* example, index position) noexcept nogil:
-    cdef uint32_t[MOST_NETWORKS] rows
-    cdef index lane
-    if ferry.lanes.shares_patterns:
-        load_shared_pattern(&ferry.lanes, example.data, row_number(example.data.rows, position))
-        return
-    for lane in range(ferry.lanes.vectors * LANES):
-        rows[lane] = ferry.seats[lane].order[position]
-    load_own_patterns(&ferry.lanes, example.data, rows)
+            streams[lane] = seat.run.seed
+            iterations[lane] = seat.run.progress.iterations + ferry.logged - seat.unlogged
+    for lane in range(count):
+        streams[lane] = open_stream(streams[lane], iterations[lane])
+    shuffle_rows(data, ferry.orders, streams, count, ferry.queue.crew, ferry.thread)
 
 
 cdef void update_ferry(Ferry* ferry, Method method) noexcept nogil:
@@ -250,7 +245,7 @@ cdef void update_ferry(Ferry* ferry, Method method) noexcept nogil:
 cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
     """One pass over the patterns. A full batch leaves its update for later. False if cancelled."""
     cdef Lanes* lanes = &ferry.lanes
-    cdef const Data* data = example.data
+    cdef const Data* data = &ferry.patterns
     cdef Move move = online_move(example) if example.schedule.online else GATHER
     cdef index v, position, gathered = 0, work = 4 * BLOCK * pattern_work(example.model.topology)
     cdef index size = group_size(example)
@@ -259,11 +254,14 @@ cdef bint pass_on_lanes(Ferry* ferry, const Run* example) noexcept nogil:
     cdef Move waiting = STILL
     use_lanes(lanes, ferry.occupied)
     if shuffles(example):
-        shuffle_seats(ferry)
+        shuffle_seats(ferry, data)
     for position in range(data.count):
         if interrupted(ferry.queue.crew, ferry.thread, &ferry.unpolled, work):
             return False
-        load_position(ferry, example, position)
+        if lanes.shares_patterns:
+            load_shared_pattern(lanes, data, row_number(data.rows, position))
+        else:
+            load_own_patterns(lanes, data, ferry.orders + position * lanes.vectors * LANES)
         forward_lanes(lanes, waiting)
         gathered += 1
         closes = position + 1 == data.count or (move == GATHER and gathered == size)
@@ -316,13 +314,13 @@ cdef void run_ferry(void* job, index _task, index thread) noexcept nogil:
     ferry.log = take(arena, LOG_ROWS * MOST_NETWORKS)
     for lane in range(lane_capacity(example)):
         ferry.seats[lane].snapshot.arrays = take(arena, snapshot_size(example))
-        if shuffles(example):
-            # Zeros, so that an empty lane reads a row that exists.
-            ferry.seats[lane].order = <uint32_t*>take_zeros(
-                arena, groups_of(example.data.count * sizeof(uint32_t), REAL_BYTES)
-            )
+    if shuffles(example):
+        ferry.orders = <uint32_t*>take_bytes(
+            arena, lane_capacity(example) * example.data.count * sizeof(uint32_t)
+        )
     if arena.exhausted:
         cpu_atomic_add(&queue.exhausted, 1)
     else:
+        ferry.patterns = stage_rows(example.data, arena)
         sail(&ferry, example)
     release(arena)

@@ -1,10 +1,5 @@
 # The loop that runs one trainer's iterations.
 
-cdef enum:
-    STAGED_BYTES = 3 << 18  # what the second-level cache can keep beside the network
-    STAGED_PASSES = 4
-
-
 cdef struct Session:
     # The scratch of one native call.
     Workspace workspace
@@ -30,25 +25,12 @@ cdef double iteration_work(const Run* run) noexcept nogil:
 
 
 cdef void stage_patterns(Session* session, const Run* run) noexcept nogil:
-    """A small table that every pass reads in order is transposed and scaled once for the call."""
-    cdef const Topology* topology = run.model.topology
-    cdef const Data* data = run.data
-    cdef const Block* block = session.workspace.blocks
-    cdef index inputs = topology.layers[0].units, outputs = topology.output.units
-    cdef index stride = staged_stride(data)
-    if (inputs + outputs + 1) * stride * REAL_BYTES > STAGED_BYTES:
-        return
-    cdef real* columns = take(&session.workspace.arena, (inputs + outputs + 1) * stride)
-    if session.workspace.arena.exhausted:
-        return
-    session.workspace.patterns, session.staged = &session.staged, data[0]
-    session.staged.rows = NULL
-    session.staged.inputs = stage(&data.inputs, data, block.values, columns)
-    session.staged.targets = stage(&data.targets, data, block.targets, columns + inputs * stride)
-    if data.weights.cells:
-        session.staged.weights = stage(
-            &data.weights, data, block.weights, columns + (inputs + outputs) * stride
-        )
+    cdef Workspace* workspace = &session.workspace
+    if full_batch(run):
+        session.staged = stage_columns(run.data, workspace.blocks, &workspace.arena)
+    else:
+        session.staged = stage_rows(run.data, &workspace.arena)
+    workspace.patterns = &session.staged
 
 
 cdef void open_session(Session* session, const Run* run, Crew* crew) noexcept nogil:
@@ -78,11 +60,11 @@ cdef Errors iterate(Run* run, Session* session) noexcept nogil:
         return run.errors
     if full_batch(run):
         return batch_pass(&session.updates, run, workspace)
-    order = visiting_order(run, run.progress.iterations, session.order, workspace.crew, 0)
+    order = visiting_order(run, session.order, workspace.crew)
     if run.schedule.online and session.plan.shallow:
         return shallow_pass(&session.plan, run, order, workspace)
     if run.schedule.online:
-        return online_pass(&session.plan, run, run.data, order, workspace)
+        return online_pass(&session.plan, run, workspace.patterns, order, workspace)
     return minibatch_pass(&session.updates, run, order, workspace)
 
 
@@ -127,7 +109,7 @@ cdef bint drive(Run* run, Crew* crew, int64_t iterations, double seconds) noexce
     open_session(&session, run, crew)
     if not session.workspace.arena.exhausted:
         enter_kernels(crew)
-        if full_batch(run) and iterations >= STAGED_PASSES / passes_in_iteration(run):
+        if iterations >= STAGED_PASSES / passes_in_iteration(run):
             stage_patterns(&session, run)
         while run.stop == RUNNING and run.progress.iterations < last and not late:
             late = run_slice(run, &session, last, deadline) or cancelled(crew)

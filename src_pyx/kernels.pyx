@@ -49,6 +49,7 @@ include "lanes.pxi"
 include "abreast.pxi"
 
 # Iterations, and the loops that run them.
+include "staging.pxi"
 include "plan.pxi"
 include "deferred.pxi"
 include "online.pxi"

@@ -80,6 +80,10 @@ cdef inline bint needs_no_conversion(const Table* table) noexcept nogil:
     return table.doubles == (REAL_BYTES == 8) and not table.scaling.means
 
 
+cdef inline bint in_kernel_form(const Table* table) noexcept nogil:
+    return dense(table) and needs_no_conversion(table)
+
+
 cdef inline real read_cell(const Table* table, const char* row, index column) noexcept nogil:
     cdef const char* address = row + column * table.column_stride
     cdef double value = (<const double*>address)[0] if table.doubles else (<const float*>address)[0]
@@ -124,7 +128,7 @@ cdef inline vector read_dense(
 cdef inline vector read_vector(const Table* table, const char* row, index column) noexcept nogil:
     """A vector of a row's cells, from `column` on. Lanes past the last column hold anything."""
     if not dense(table) or (row > table.last_safe_row and column + LANES > table.columns):
-        if HAS_MASKS and dense(table) and needs_no_conversion(table):
+        if HAS_MASKS and in_kernel_form(table):
             return load_masked(<const real*>row + column, table.columns - column)
         return read_cell_by_cell(table, row, column)
     return read_dense(table, row, column, column + LANES // 2 >= table.columns)
@@ -166,7 +170,7 @@ cdef void load_row(const Table* table, index number, real* target) noexcept nogi
 
 cdef inline const real* fetch_row(const Table* table, index number, real* spare) noexcept nogil:
     """The user's own row if it needs no conversion. Only its first `columns` values may be read."""
-    if dense(table) and needs_no_conversion(table) and not table.classes:
+    if in_kernel_form(table) and not table.classes:
         return <const real*>row_address(table, number)
     load_row(table, number, spare)
     return spare
@@ -292,24 +296,6 @@ cdef void load_block(
             labels = load(target + v * LANES)
             for k in range(table.classes):
                 store(target + k * BLOCK + v * LANES, is_label(labels, splat(<real>k)))
-
-
-cdef Table stage(const Table* table, const Data* data, real* spare, real* columns) noexcept nogil:
-    """Copy the patterns' rows to `columns`, column-major and scaled, by way of a block's rows."""
-    cdef index group, column, count, width = table.classes or table.columns
-    cdef index stride = staged_stride(data)
-    for group in range(groups_of(data.count, BLOCK)):
-        count = min(<index>BLOCK, data.count - group * BLOCK)
-        load_block(table, data.rows, group * BLOCK, count, spare)
-        for column in range(width):
-            copy(columns + column * stride + group * BLOCK, spare + column * BLOCK, count)
-    return table_over(<const char*>columns, data.count, width, REAL_BYTES, stride * REAL_BYTES,
-                      REAL_BYTES == 8, unscaled())
-
-
-cdef inline index staged_stride(const Data* data) noexcept nogil:
-    """An odd number of cache lines, so that the columns do not compete for one set."""
-    return (groups_of(data.count * REAL_BYTES, 64) | 1) * 64 // REAL_BYTES
 
 
 cdef inline bint all_finite(const real* values, index rows, index vectors) noexcept nogil:

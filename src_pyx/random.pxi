@@ -1,6 +1,10 @@
 # Random numbers: SplitMix64 (Steele, Lea and Flood 2014). A stream is a pure function of a seed
 # and an iteration, so there is no generator state to save, and it is the same on every CPU.
 
+cdef enum:
+    MOST_STREAMS = 2 * BLOCK
+
+
 cdef inline uint64_t next_bits(uint64_t* stream) noexcept nogil:
     stream[0] += 0x9e3779b97f4a7c15ULL
     cdef uint64_t bits = stream[0]
@@ -47,16 +51,27 @@ cdef void add_gaussian(real* values, index count, double scale, uint64_t* stream
 
 
 cdef inline void shuffle_in(
-    uint32_t* order, const uint32_t* rows, index start, index end, uint64_t* stream
+    uint32_t* orders, const uint32_t* rows, index start, index end, uint64_t* streams, index count
 ) noexcept nogil:
-    """Extend a shuffle of an even number of rows, `start`, to `end` (inside-out Fisher-Yates)."""
-    cdef index i, place
-    cdef uint64_t bits = 0
+    """Extend shuffles of an even number of rows, `start`, to `end` (inside-out Fisher-Yates).
+
+    There is one for each of `count` streams. They are interleaved, so that the draws vectorise.
+    """
+    cdef uint64_t[MOST_STREAMS] bits
+    cdef uint32_t[MOST_STREAMS] places
+    cdef uint32_t row
+    cdef index i, s
+    for s in range(count):
+        bits[s] = 0
     for i in range(start, end):
-        bits = bits << 32 if i % 2 else next_bits(stream)  # each draw serves two rows
-        place = ((bits >> 32) * <uint64_t>(i + 1)) >> 32
-        order[i] = order[place]
-        order[place] = rows[i] if rows else <uint32_t>i
+        for s in range(count):
+            # Each draw serves two rows.
+            bits[s] = bits[s] << 32 if i % 2 else next_bits(&streams[s])
+            places[s] = <uint32_t>(((bits[s] >> 32) * <uint64_t>(i + 1)) >> 32) * <uint32_t>count
+        row = rows[i] if rows else <uint32_t>i
+        for s in range(count):
+            orders[i * count + s] = orders[places[s] + s]
+            orders[places[s] + s] = row
 
 
 def scatter(real[::1] values, spans, uint64_t seed, int64_t purpose):
@@ -73,5 +88,5 @@ def shuffled_order(uint64_t seed, int64_t iteration, index count):
     order = numpy.zeros(count, numpy.uint32)
     cdef uint32_t[::1] view = order
     cdef uint64_t stream = open_stream(seed, iteration)
-    shuffle_in(&view[0], NULL, 0, count, &stream)
+    shuffle_in(&view[0], NULL, 0, count, &stream, 1)
     return order

@@ -147,19 +147,23 @@ cdef void splat_rates(Rates* rates, const Run* run) noexcept nogil:
     rates.second_mass = splat(run.progress.second_mass)
 
 
-cdef const uint32_t* visiting_order(
-    const Run* run, int64_t iteration, uint32_t* order, Crew* crew, index thread
+cdef inline void shuffle_rows(
+    const Data* data, uint32_t* orders, uint64_t* streams, index count, Crew* crew, index thread
 ) noexcept nogil:
-    """The rows that an iteration visits. Unusable if the crew has been cancelled."""
-    cdef uint64_t stream
+    """Shuffle once for each stream. The orders are unusable if the crew has been cancelled."""
     cdef index end, start = 0, unpolled = 0
-    if not shuffles(run):
-        return run.data.rows
-    stream = open_stream(run.seed, iteration)
-    while start < run.data.count:
-        end = min(start + 65536, run.data.count)
-        shuffle_in(order, run.data.rows, start, end, &stream)
-        if interrupted(crew, thread, &unpolled, 100 * (end - start)):
+    while start < data.count:
+        end = min(start + 4096, data.count)
+        shuffle_in(orders, data.rows, start, end, streams, count)
+        if interrupted(crew, thread, &unpolled, 100 * count * (end - start)):
             break
         start = end
+
+
+cdef const uint32_t* visiting_order(const Run* run, uint32_t* order, Crew* crew) noexcept nogil:
+    """The rows that the next iteration visits."""
+    if not shuffles(run):
+        return run.data.rows
+    cdef uint64_t stream = open_stream(run.seed, run.progress.iterations)
+    shuffle_rows(run.data, order, &stream, 1, crew, 0)
     return order

@@ -91,7 +91,7 @@ cdef inline Errors shallow_loop(
     index vectors,
 ) noexcept nogil:
     cdef const Topology* topology = run.model.topology
-    cdef const Data* data = run.data
+    cdef const Data* data = workspace.patterns
     cdef Online online = plan.online
     cdef index inputs = topology.layers[0].units, outputs = topology.output.units
     cdef index last_lanes = topology.layers[1].units - (vectors - 1) * LANES
