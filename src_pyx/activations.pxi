@@ -10,7 +10,7 @@ cdef enum Activation:
     SOFTMAX
 
 cdef enum:
-    TOGETHER = REGISTERS // 8  # units that a block activates at once
+    TOGETHER = REGISTERS // 8  # rows that are activated at once
 
 ACTIVATIONS = {
     "linear": LINEAR, "relu": RELU, "leaky_relu": LEAKY_RELU, "sigmoid": SIGMOID, "tanh": TANH,
@@ -38,9 +38,9 @@ cdef inline vector times_slope(Activation kind, vector value, vector signal) noe
     """signal * f'(net), from the unit's value f(net)."""
     cdef vector gap
     if kind == SIGMOID:
-        return multiply(signal, multiply(value, subtract(splat(1), value)))
+        return multiply(signal, less_product(value, value, value))
     if kind == TANH:
-        return multiply(signal, multiply_add(subtract(zero(), value), value, splat(1)))
+        return multiply(signal, less_product(splat(1), value, value))
     if kind == RELU:
         return if_less(zero(), value, signal, zero())
     if kind == LEAKY_RELU:
@@ -139,43 +139,52 @@ cdef inline void times_output_slope(
 
 
 cdef inline void activate_together(
-    Activation kind, real* values, index rows, index vectors
+    Activation kind, real* values, index rows, index step, index vectors
 ) noexcept nogil:
     """Several vectors at once, so that the compiler can interleave their chains of latencies."""
     cdef vector[8] results
     cdef index row, v
     for row in range(rows):
         for v in range(vectors):
-            results[row * vectors + v] = activate(kind, load(values + row * BLOCK + v * LANES))
+            results[row * vectors + v] = activate(kind, load(values + row * step + v * LANES))
     for row in range(rows):
         for v in range(vectors):
-            store(values + row * BLOCK + v * LANES, results[row * vectors + v])
+            store(values + row * step + v * LANES, results[row * vectors + v])
 
 
 cdef inline void activate_each(
+    Activation kind, real* values, index rows, index step, index vectors
+) noexcept nogil:
+    cdef index v, row = 0
+    while row + TOGETHER <= rows:
+        for v in range(vectors // 2):
+            activate_together(kind, values + row * step + 2 * v * LANES, TOGETHER, step, 2)
+        if vectors % 2:
+            activate_together(kind, values + row * step + (vectors - 1) * LANES, TOGETHER, step, 1)
+        row += TOGETHER
+    for row in range(row, rows):
+        for v in range(vectors):
+            activate_together(kind, values + row * step + v * LANES, 1, step, 1)
+
+
+cdef void activate_rows(
+    Activation kind, real* values, index rows, index step, index vectors
+) noexcept nogil:
+    """Activate the first `vectors` vectors of each row, in place. Not for softmax."""
+    if kind == SIGMOID:
+        activate_each(SIGMOID, values, rows, step, vectors)
+    elif kind == TANH:
+        activate_each(TANH, values, rows, step, vectors)
+    elif kind != LINEAR:
+        activate_each(kind, values, rows, step, vectors)
+
+
+cdef inline void activate_block(
     Activation kind, real* values, index units, index vectors
 ) noexcept nogil:
-    cdef index v, unit = 0
-    while unit + TOGETHER <= units:
-        for v in range(vectors // 2):
-            activate_together(kind, values + unit * BLOCK + 2 * v * LANES, TOGETHER, 2)
-        if vectors % 2:
-            activate_together(kind, values + unit * BLOCK + (vectors - 1) * LANES, TOGETHER, 1)
-        unit += TOGETHER
-    for unit in range(unit, units):
-        for v in range(vectors):
-            activate_together(kind, values + unit * BLOCK + v * LANES, 1, 1)
-
-
-cdef void activate_block(Activation kind, real* values, index units, index vectors) noexcept nogil:
-    """Activate the first `vectors` vectors of each of a block's rows, in place."""
     cdef index v
     if kind == SOFTMAX:
         for v in range(vectors):
             softmax(values + v * LANES, units, False)
-    elif kind == SIGMOID:
-        activate_each(SIGMOID, values, units, vectors)
-    elif kind == TANH:
-        activate_each(TANH, values, units, vectors)
     elif kind != LINEAR:
-        activate_each(kind, values, units, vectors)
+        activate_rows(kind, values, units, BLOCK, vectors)

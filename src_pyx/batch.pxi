@@ -53,21 +53,6 @@ cdef inline void update(UpdateJob* job, Run* run, Crew* crew, double weight) noe
     run.progress.second_mass = first_lane(job.rates.second_mass)
 
 
-cdef Errors minibatch_pass(
-    UpdateJob* job, Run* run, const uint32_t* order, Workspace* workspace
-) noexcept nogil:
-    cdef Sweep sweep = sweep_over(run.model, workspace.patterns, run.loss)
-    cdef Errors group, errors = no_errors()
-    sweep.order, sweep.gradient, sweep.wants_loss = order, run.slopes, run.tracks_loss
-    while sweep.start < run.data.count and not cancelled(workspace.crew):
-        sweep.count = min(group_size(run), run.data.count - sweep.start)
-        group = run_sweep(&sweep, workspace)
-        update(job, run, workspace.crew, group.weight)
-        merge_errors(&errors, group)
-        sweep.start += sweep.count
-    return errors
-
-
 cdef void find_slopes(Run* run, Workspace* workspace) noexcept nogil:
     cdef Sweep sweep = sweep_over(run.model, workspace.patterns, run.loss)
     sweep.gradient, sweep.wants_loss = run.slopes, run.tracks_loss

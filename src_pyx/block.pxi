@@ -5,7 +5,6 @@ cdef enum:
     FORWARD_DEPTH = 128  # rows of a wide layer's values that stay in the first-level cache
     WORK_TO_SPLIT = 1 << 19  # a product this large is worth a hand-off
     SPLIT_GRAIN = 24  # a whole number of tiles of either height
-    PARTIAL_BYTES = 24 << 10  # the most cache that one layer's partial sums may take
 
 
 cdef struct Block:
@@ -85,12 +84,11 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
     cdef const Link* link
     cdef Activation kind = LINEAR if layer == step.topology.output else layer.activation
     cdef index number, done, first = part_start(step, layer.units, task)
-    cdef Product product = Product(
-        scalars=NULL, vectors=NULL, result=values_of(step.block, layer) + first * BLOCK,
-        step=layer.units, rows=part_start(step, layer.units, task + 1) - first, depth=0,
-        columns=step.block.count, accumulates=False, extras=step.parameters + layer.biases + first,
-        activation=LINEAR,
+    cdef Product product = product_of(
+        NULL, NULL, values_of(step.block, layer) + first * BLOCK,
+        part_start(step, layer.units, task + 1) - first, 0, step.block.count,
     )
+    product.steps.depth, product.biases = layer.units, step.parameters + layer.biases + first
     for number in range(layer.first_link, layer.end_link):
         link, done = &step.topology.links[number], 0
         while done < link.source.units:
@@ -101,7 +99,7 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
             if link.adjacent and done == link.source.units:
                 product.activation = kind
             multiply_forward(&product)
-            product.extras, product.accumulates = NULL, True
+            product.biases, product.accumulates = NULL, True
     if kind != RELU:
         activate_block(kind, product.result, product.rows, vectors_for(step.block.count))
 
@@ -126,15 +124,15 @@ cdef void backward_link(void* job, index task, index _thread) noexcept nogil:
     cdef const Step* step = <const Step*>job
     cdef const Link* link = step.link
     cdef index units = link.target.units, first = part_start(step, link.source.units, task)
-    cdef Product product = Product(
-        scalars=step.parameters + link.weights + first * units,
-        vectors=deltas_of(step.block, link.target),
-        result=deltas_of(step.block, link.source) + first * BLOCK, step=units,
-        rows=part_start(step, link.source.units, task + 1) - first, depth=units,
-        columns=step.block.count, accumulates=not link.topmost,
-        extras=values_of(step.block, link.source) + first * BLOCK,
-        activation=link.source.activation if link.adjacent else LINEAR,
+    cdef Product product = product_of(
+        step.parameters + link.weights + first * units, deltas_of(step.block, link.target),
+        deltas_of(step.block, link.source) + first * BLOCK,
+        part_start(step, link.source.units, task + 1) - first, units, step.block.count,
     )
+    product.steps.row, product.accumulates = units, not link.topmost
+    if link.adjacent:
+        product.values = values_of(step.block, link.source) + first * BLOCK
+        product.activation = link.source.activation
     multiply_backward(&product)
 
 
@@ -148,23 +146,6 @@ cdef void backward_block(
         step.link = &topology.links[number]
         if step.link.hidden or to_inputs:
             run_step(crew, backward_link, &step, step.link.source.units * step.link.target.units)
-
-
-cdef bint prefers_dots(const Topology* topology, const Layer* layer, index patterns) noexcept nogil:
-    """Whether a layer's gradient over `patterns` is cheaper with them left across the lanes.
-
-    That wastes no lanes on a narrow layer and transposes nothing, but it takes a vector of memory
-    for each weight, and a fold at the end. Costs are in vector operations.
-    """
-    cdef index size = layer_size(topology, layer), vectors = vectors_for(patterns)
-    cdef index dots = size * (vectors + groups_of(vectors, 4) // 2 + 4)
-    cdef index tiles = (
-        size * padded(layer.units) * patterns // (layer.units * LANES)
-        + 6 * padded(layer.units) * vectors
-    )
-    if layer.units < LANES // 2:
-        return dots < tiles
-    return dots < tiles and size * LANES * REAL_BYTES <= PARTIAL_BYTES
 
 
 cdef void turn_deltas(const Block* block, const real* deltas, index units) noexcept nogil:
@@ -183,13 +164,13 @@ cdef void gradient_of_panel(void* job, index task, index _thread) noexcept nogil
     cdef const Step* step = <const Step*>job
     cdef const Link* link = step.link
     cdef index units = link.target.units, first = part_start(step, link_rows(link), task)
-    cdef Product product = Product(
-        scalars=values_of(step.block, link.source) + first * BLOCK, vectors=step.block.turned,
-        result=step.gradient + link.weights + first * units + step.first_unit, step=units,
-        rows=part_start(step, link_rows(link), task + 1) - first, depth=step.block.count,
-        columns=min(<index>BLOCK, units - step.first_unit), accumulates=step.accumulates,
-        extras=NULL, activation=LINEAR,
+    cdef Product product = product_of(
+        values_of(step.block, link.source) + first * BLOCK, step.block.turned,
+        step.gradient + link.weights + first * units + step.first_unit,
+        part_start(step, link_rows(link), task + 1) - first, step.block.count,
+        min(<index>BLOCK, units - step.first_unit),
     )
+    product.steps.result, product.accumulates = units, step.accumulates
     multiply_gradient(&product)
 
 

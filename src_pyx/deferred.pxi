@@ -25,10 +25,8 @@ cdef void open_stretch(
 ) noexcept nogil:
     """`inputs` is a block's, so it ends with the unit that carries the biases."""
     cdef index done = 0, rows = link_rows(topology.links)
-    cdef Product product = Product(
-        scalars=NULL, vectors=NULL, result=NULL, step=BLOCK, rows=count, depth=0, columns=0,
-        accumulates=False, extras=NULL, activation=LINEAR,
-    )
+    cdef Product product = product_of(NULL, NULL, NULL, count, 0, 0)
+    product.steps.depth = BLOCK
     while done < rows:
         product.scalars, product.depth = inputs + done * BLOCK, min(<index>BLOCK, rows - done)
         product.vectors, product.result = product.scalars, plan.overlaps
@@ -43,10 +41,8 @@ cdef void close_stretch(
     const Plan* plan, const Topology* topology, const real* inputs, index count
 ) noexcept nogil:
     cdef index rows = link_rows(topology.links)
-    cdef Product product = Product(
-        scalars=inputs, vectors=NULL, result=NULL, step=BLOCK, rows=rows, depth=count, columns=0,
-        accumulates=True, extras=NULL, activation=LINEAR,
-    )
+    cdef Product product = product_of(inputs, NULL, NULL, rows, count, 0)
+    product.steps.result, product.accumulates = BLOCK, True
     multiply_panels(GRADIENT, topology, &product, plan.steps, STRETCH, plan.forward.weights, rows)
 
 

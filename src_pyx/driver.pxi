@@ -7,7 +7,7 @@ cdef struct Session:
     Data staged
     uint32_t* order
     Plan plan
-    UpdateJob updates
+    Batcher batcher
     Searcher searcher
 
 
@@ -37,13 +37,30 @@ cdef void open_session(Session* session, const Run* run, Crew* crew) noexcept no
     cdef Arena* arena = &session.workspace.arena
     open_workspace(&session.workspace, run.model.topology, crew, gradient_patterns(run))
     session.snapshot.arrays = take(arena, snapshot_size(run))
-    session.order, session.workspace.patterns = NULL, run.data
+    session.order, session.batcher.turned, session.workspace.patterns = NULL, NULL, run.data
     if shuffles(run):
         session.order = <uint32_t*>take_bytes(arena, run.data.count * sizeof(uint32_t))
     if run.schedule.online:
         make_plan(&session.plan, run, online_move(run), arena)
     elif run.method == GENETIC or run.method == ANNEALING:
         take_searcher(arena, &session.searcher, run)
+    elif not full_batch(run):
+        take_batcher(&session.batcher, run, &session.workspace)
+
+
+cdef void exchange_copies(Session* session, const Run* run, bint packs) noexcept nogil:
+    """Some loops train their own layout of the parameters and the state."""
+    if run.schedule.online:
+        exchange_state(&session.plan, run, packs)
+    elif session.batcher.turned:
+        exchange_batcher(&session.batcher, run, run.state_rows, packs)
+
+
+cdef void unpack_parameters(Session* session, const Run* run) noexcept nogil:
+    if run.schedule.online:
+        exchange(&session.plan, run.model.topology, run.model.parameters, 0, False)
+    elif session.batcher.turned:
+        exchange_batcher(&session.batcher, run, 0, False)
 
 
 cdef Errors iterate(Run* run, Session* session) noexcept nogil:
@@ -59,13 +76,13 @@ cdef Errors iterate(Run* run, Session* session) noexcept nogil:
         run.primed = True
         return run.errors
     if full_batch(run):
-        return batch_pass(&session.updates, run, workspace)
+        return batch_pass(&session.batcher.updates, run, workspace)
     order = visiting_order(run, session.order, workspace.crew)
     if run.schedule.online and session.plan.shallow:
         return shallow_pass(&session.plan, run, order, workspace)
     if run.schedule.online:
         return online_pass(&session.plan, run, workspace.patterns, order, workspace)
-    return minibatch_pass(&session.updates, run, order, workspace)
+    return minibatch_pass(&session.batcher, run, order, workspace)
 
 
 cdef bint run_slice(Run* run, Session* session, int64_t last, double deadline) noexcept nogil:
@@ -75,24 +92,22 @@ cdef bint run_slice(Run* run, Session* session, int64_t last, double deadline) n
     cdef bint late = False
     cdef Errors seen
     open_slice(run, &session.snapshot)
-    if run.schedule.online:
-        exchange_state(&session.plan, run, True)
-    elif follows_slopes(run):
-        prepare_updates(&session.updates, run, workspace.crew)
+    if follows_slopes(run) and not run.schedule.online:
+        prepare_updates(&session.batcher.updates, run, workspace.crew)
+    exchange_copies(session, run, True)
     while not late:
         seen = iterate(run, session)
         if cancelled(workspace.crew):
             break
-        if run.schedule.online and needs_parameters(run, seen):
-            exchange(&session.plan, run.model.topology, run.model.parameters, 0, False)
+        if needs_parameters(run, seen):
+            unpack_parameters(session, run)
         conclude(run, seen, workspace)
         if slice_over(run) or run.progress.iterations >= last:
             break
         unclocked += work
         if unclocked >= WORK_BETWEEN_CLOCKS or run.goals.validation:
             unclocked, late = 0, perf_counter() >= deadline
-    if run.schedule.online:
-        exchange_state(&session.plan, run, False)
+    exchange_copies(session, run, False)
     close_slice(run, &session.snapshot, workspace)
     return late
 

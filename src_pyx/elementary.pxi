@@ -31,13 +31,13 @@ cdef inline vector line(vector x, double constant, double gradient) noexcept nog
     return multiply_add(x, splat(gradient), splat(constant))
 
 
-cdef inline vector divide_beside_root(vector a, vector b) noexcept nogil:
-    """a / b to two ULP, for a positive normal b. It leaves the divider free for a square root."""
+cdef inline vector add_quotient(vector total, vector a, vector b) noexcept nogil:
+    """total + a / b, for a positive normal b. It leaves the divider free for a square root."""
     if not HAS_ESTIMATES or REAL_BYTES == 8:
-        return divide(a, b)
+        return add(total, divide(a, b))
     # One Newton step takes the estimate from 14 bits to 28.
-    cdef vector estimate = reciprocal_estimate(b), rough = multiply(a, estimate)
-    return multiply_add(rough, multiply_add(subtract(zero(), b), estimate, splat(1)), rough)
+    cdef vector estimate = reciprocal_estimate(b)
+    return multiply_add(multiply(a, estimate), less_product(splat(2), b, estimate), total)
 
 
 cdef struct Exponential:

@@ -168,6 +168,27 @@ cdef void load_row(const Table* table, index number, real* target) noexcept nogi
         ))
 
 
+cdef void load_rows(
+    const Table* source, const uint32_t* order, index start, index count, real* target, index step
+) noexcept nogil:
+    """Load rows that are to lie `step` apart. Lanes past the last column hold zero."""
+    cdef Table table = source[0]  # a copy, which no store can alias
+    cdef index p, v, last = vectors_for(table.columns) - 1
+    cdef const char* row
+    if not in_kernel_form(&table):
+        for p in range(count):
+            load_row(source, row_number(order, start + p), target + p * step)
+        return
+    for p in range(count):
+        row = row_address(&table, row_number(order, start + p))
+        for v in range(last):
+            store(target + v * LANES, load(<const real*>row + v * LANES))
+        store(target + last * LANES, keep_first(
+            read_vector(&table, row, last * LANES), table.columns - last * LANES, zero()
+        ))
+        target += step
+
+
 cdef inline const real* fetch_row(const Table* table, index number, real* spare) noexcept nogil:
     """The user's own row if it needs no conversion. Only its first `columns` values may be read."""
     if in_kernel_form(table) and not table.classes:

@@ -144,15 +144,16 @@ cdef void exchange_rows(
 
 
 cdef void exchange_columns(
-    real* flat, real* packed, const RowProduct* product, bint packs
+    real* flat, real* packed, index packed_stride, index rows, index columns, bint packs
 ) noexcept nogil:
+    """`rows` and `columns` are the packed matrix's. The flat one is its transpose."""
     cdef index row, column
-    for row in range(product.rows):
-        for column in range(product.columns):
+    for row in range(rows):
+        for column in range(columns):
             if packs:
-                packed[row * product.stride + column] = flat[column * product.rows + row]
+                packed[row * packed_stride + column] = flat[column * rows + row]
             else:
-                flat[column * product.rows + row] = packed[row * product.stride + column]
+                flat[column * rows + row] = packed[row * packed_stride + column]
 
 
 cdef void exchange(
@@ -173,7 +174,8 @@ cdef void exchange(
                               packs)
             continue
         if product.dots:
-            exchange_columns(flat + link.weights, packed, product, packs)
+            exchange_columns(flat + link.weights, packed, product.stride, units, product.columns,
+                             packs)
         else:
             exchange_rows(flat + link.weights, units, packed, product.stride, product.rows, units,
                           packs)

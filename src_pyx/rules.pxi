@@ -110,11 +110,13 @@ cdef inline vector adam_rule(
     const Rates* rates, vector weight, vector slope, real* first, real* second
 ) noexcept nogil:
     cdef vector mean = towards(load(first), slope, rates.first_gain)
-    cdef vector square = towards(load(second), multiply(slope, slope), rates.second_gain)
+    cdef vector square = load(second)
+    square = multiply_add(product_less(slope, slope, square), rates.second_gain, square)
     store(first, mean)
     store(second, square)
-    cdef vector direction = divide_beside_root(mean, add(root(square), rates.corrected_epsilon))
-    return multiply_add(direction, rates.corrected_rate, weight)
+    return add_quotient(
+        weight, multiply(mean, rates.corrected_rate), add(root(square), rates.corrected_epsilon)
+    )
 
 
 cdef inline vector rprop_rule(

@@ -68,6 +68,8 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #define REGISTERS 32
 #define FIRST_LANES(count) ((1u << (count)) - 1)
 #define vector_multiply_add PACKED(fmadd)
+#define vector_less_product(c, a, b) PACKED(fnmadd)(a, b, c)
+#define vector_product_less PACKED(fmsub)
 #define vector_if_less(a, b, yes, no) PACKED(mask_blend)(JOIN(PACKED(cmp), _mask)(a, b, _CMP_LT_OQ), no, yes)
 #define vector_even_segments(a, b) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(b), 0x88))
 #define vector_odd_segments(a, b) AS_REALS(_mm512_shuffle_i32x4(AS_INTEGERS(a), AS_INTEGERS(b), 0xdd))
@@ -90,6 +92,8 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #elif defined(BPCORE_AVX2)
 #define REGISTERS 16
 #define vector_multiply_add PACKED(fmadd)
+#define vector_less_product(c, a, b) PACKED(fnmadd)(a, b, c)
+#define vector_product_less PACKED(fmsub)
 #define vector_if_less(a, b, yes, no) PACKED(blendv)(no, yes, PACKED(cmp)(a, b, _CMP_LT_OQ))
 #define vector_even_segments(a, b) PACKED(permute2f128)(a, b, 0x20)
 #define vector_odd_segments(a, b) PACKED(permute2f128)(a, b, 0x31)
@@ -177,6 +181,11 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 #define wide_load_floats(p) ((double)*(p))
 #define wide_subtract vector_subtract
 #define wide_multiply vector_multiply
+#endif
+
+#ifndef vector_less_product
+#define vector_less_product(c, a, b) vector_multiply_add(vector_subtract(vector_splat(0), a), b, c)
+#define vector_product_less(a, b, c) vector_subtract(vector_multiply(a, b), c)
 #endif
 
 /* What an instruction set lacks is never reached. These only let the dead branches compile. */

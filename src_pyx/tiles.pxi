@@ -1,9 +1,9 @@
-# The one matrix product behind the forward, delta and gradient loops of a block:
+# The one matrix product behind the forward, delta and gradient loops of many patterns:
 #
 #     result[row, column] = sum over k of scalars[row, k] * vectors[k, column]
 #
 # Scalars are broadcast one at a time, at any strides, so the weights are read in place in either
-# direction and no layer is padded. The rows of `vectors` lie BLOCK apart.
+# direction and no layer is padded.
 
 cdef enum:
     # A tile's sums, one row of its vectors and a broadcast must all fit in the registers.
@@ -11,70 +11,124 @@ cdef enum:
     TILE_SUMS = 6 * TILE_VECTORS
 
 
-cdef real[8] NO_BIASES
+cdef real[BLOCK] NO_BIASES
 
 
 cdef enum Use:
-    # Each use fixes some strides, which frees the registers that would hold them.
+    # A block's uses each fix all but one of the steps, which frees the registers that hold them.
     FORWARD  # scalars[row + k * step], into a block
     BACKWARD  # scalars[row * step + k], into a block
-    GRADIENT  # a block's scalars[row * BLOCK + k], into rows that lie `step` apart
+    GRADIENT  # a block's scalars[row * BLOCK + k], into rows that lie a step apart
+    GENERAL  # a bundle's
+
+
+cdef struct Steps:
+    index row  # in the scalars
+    index depth
+    index vectors  # between their rows
+    index result
 
 
 cdef struct Product:
     const real* scalars
     const real* vectors
     real* result
-    index step
     index rows
     index depth
-    index columns  # at most BLOCK
+    index columns  # at most BLOCK, unless GENERAL
+    Steps steps
     bint accumulates  # add to what `result` holds
-    # FORWARD starts each row from its bias, if there are any, and applies ReLU if that is the
-    # activation. BACKWARD multiplies by the activation's derivative at these values,
-    # which are laid out like the result.
-    const real* extras
+    const real* biases  # or NULL. FORWARD has one for each row, and GENERAL for each column
+    # With values, laid out like the result, that is multiplied by the activation's derivative.
+    # Without, only ReLU is applied here.
+    const real* values
     Activation activation
 
 
+cdef inline Product product_of(
+    const real* scalars, const real* vectors, real* result, index rows, index depth, index columns
+) noexcept nogil:
+    """Callers set the steps that their use leaves open."""
+    return Product(
+        scalars, vectors, result, rows, depth, columns, Steps(0, 0, 0, 0), False, NULL, NULL, LINEAR
+    )
+
+
+cdef inline Steps steps_for(Use use, const Product* product) noexcept nogil:
+    if use == FORWARD:
+        return Steps(1, product.steps.depth, BLOCK, BLOCK)
+    if use == BACKWARD:
+        return Steps(product.steps.row, 1, BLOCK, BLOCK)
+    if use == GRADIENT:
+        return Steps(BLOCK, 1, BLOCK, product.steps.result)
+    return product.steps
+
+
 cdef inline void store_tile(
-    Use use, Activation kind, real* result, index stride, const real* values, const vector* sums,
-    index rows, index vectors, index last_lanes,
+    Activation kind, bint by_slope, real* result, const real* values, index step,
+    const vector* sums, index rows, index vectors, index last_lanes,
 ) noexcept nogil:
     cdef vector total
     cdef index r, v
     for r in range(rows):
         for v in range(vectors):
             total = sums[r * vectors + v]
-            if use == FORWARD:
+            if by_slope:
+                total = times_slope(kind, load(values + v * LANES), total)
+            else:
                 total = activate(kind, total)
-            elif kind != LINEAR:
-                total = times_slope(kind, load(values + r * BLOCK + v * LANES), total)
-            store_first(result + r * stride + v * LANES, total,
-                        last_lanes if v == vectors - 1 else LANES)
+            store_first(result + v * LANES, total, last_lanes if v == vectors - 1 else LANES)
+        result += step
+        if by_slope:
+            values += step
 
 
 cdef inline void finish_tile(
     Use use, const Product* product, index row, index column, vector* sums, index rows,
-    index vectors, index last_lanes,
+    index vectors,
 ) noexcept nogil:
-    cdef index r, v, stride = product.step if use == GRADIENT else BLOCK
-    cdef real* result = product.result + row * stride + column
-    cdef const real* values = product.extras + row * BLOCK + column if use == BACKWARD else NULL
+    cdef index r, v, step = steps_for(use, product).result
+    cdef index left = product.columns - column - (vectors - 1) * LANES
+    cdef real* result = product.result + row * step + column
+    cdef Activation kind = LINEAR if use == GRADIENT else product.activation
+    cdef const real* values = NULL
+    cdef const real* earlier = result
+    if (use == BACKWARD or use == GENERAL) and product.values:
+        values = product.values + row * step + column
+    # Adding last keeps a long sum's rounding small. What lies past the last column is not stored.
     if product.accumulates:
         for r in range(rows):
             for v in range(vectors):
-                sums[r * vectors + v] = add(sums[r * vectors + v], load_first(
-                    result + r * stride + v * LANES, last_lanes if v == vectors - 1 else LANES
-                ))
-    if use != GRADIENT and product.activation == RELU:
-        store_tile(use, RELU, result, stride, values, sums, rows, vectors, last_lanes)
-    elif use == BACKWARD and product.activation == TANH:
-        store_tile(use, TANH, result, stride, values, sums, rows, vectors, last_lanes)
-    elif use == BACKWARD and product.activation == SIGMOID:
-        store_tile(use, SIGMOID, result, stride, values, sums, rows, vectors, last_lanes)
+                sums[r * vectors + v] = add(sums[r * vectors + v], load(earlier + v * LANES))
+            earlier += step
+    if (use == GRADIENT or use == GENERAL) and left < LANES:
+        store_tile(LINEAR, False, result, NULL, step, sums, rows, vectors, left)
+    elif values and kind == RELU:
+        store_tile(RELU, True, result, values, step, sums, rows, vectors, LANES)
+    elif values and kind == TANH:
+        store_tile(TANH, True, result, values, step, sums, rows, vectors, LANES)
+    elif values and kind == SIGMOID:
+        store_tile(SIGMOID, True, result, values, step, sums, rows, vectors, LANES)
+    elif use != BACKWARD and kind == RELU:
+        store_tile(RELU, False, result, NULL, step, sums, rows, vectors, LANES)
     else:
-        store_tile(use, LINEAR, result, stride, values, sums, rows, vectors, last_lanes)
+        store_tile(LINEAR, False, result, NULL, step, sums, rows, vectors, LANES)
+
+
+cdef inline void start_tile(
+    Use use, const Product* product, index row, index column, vector* sums, index rows,
+    index vectors,
+) noexcept nogil:
+    cdef const real* biases = NO_BIASES
+    cdef index r, v
+    if product.biases:
+        biases = product.biases + (row if use == FORWARD else column)
+    for r in range(rows):
+        for v in range(vectors):
+            sums[r * vectors + v] = (
+                splat(biases[r]) if use == FORWARD
+                else load(biases + v * LANES) if use == GENERAL else zero()
+            )
 
 
 cdef inline void add_products(
@@ -96,40 +150,30 @@ cdef inline void multiply_tile(
 ) noexcept nogil:
     """`rows` and `vectors` are constants here, so the loops over them unroll into registers."""
     cdef vector[TILE_SUMS] sums
-    cdef index r, v, left = product.columns - column - (vectors - 1) * LANES
-    cdef index row_step = 1 if use == FORWARD else product.step if use == BACKWARD else BLOCK
-    cdef index depth_step = product.step if use == FORWARD else 1
-    cdef index size = rows * vectors, chains = 4 if size <= 2 else 2
-    cdef const real* scalars = product.scalars + row * row_step
+    cdef Steps steps = steps_for(use, product)
+    cdef index r, v, size = rows * vectors, chains = 4 if size <= 2 else 2
+    cdef const real* scalars = product.scalars + row * steps.row
     cdef const real* cells = product.vectors + column
-    cdef const real* end = cells + product.depth * BLOCK
-    cdef const real* biases = NO_BIASES
-    if use == FORWARD and product.extras:
-        biases = product.extras + row
-    for r in range(rows):
-        for v in range(vectors):
-            sums[r * vectors + v] = splat(biases[r]) if use == FORWARD else zero()
-    # A whole layer in so small a tile would wait on its own sums, so they are split into chains.
-    if use == FORWARD and size <= 4 and depth_step == rows:
+    cdef const real* end = cells + product.depth * steps.vectors
+    start_tile(use, product, row, column, sums, rows, vectors)
+    # So small a tile would wait on its own sums, so they are split into chains.
+    if size <= 4 and (use == GENERAL or use == FORWARD and steps.depth == rows):
         for v in range(min(size, 8), 8):
             sums[v] = zero()
-        while end - cells > chains * BLOCK:
+        while end - cells > chains * steps.vectors:
             for r in range(chains):
-                add_products(scalars + r * rows, 1, cells + r * BLOCK, sums + r * size, rows,
-                             vectors)
-            scalars, cells = scalars + chains * rows, cells + chains * BLOCK
+                add_products(scalars + r * steps.depth, steps.row, cells + r * steps.vectors,
+                             sums + r * size, rows, vectors)
+            scalars, cells = scalars + chains * steps.depth, cells + chains * steps.vectors
         for v in range(min(size, 8), 8):
             if v < chains * size:
                 sums[v % size] = add(sums[v % size], sums[v])
     while True:
-        add_products(scalars, row_step, cells, sums, rows, vectors)
-        scalars, cells = scalars + depth_step, cells + BLOCK
+        add_products(scalars, steps.row, cells, sums, rows, vectors)
+        scalars, cells = scalars + steps.depth, cells + steps.vectors
         if cells == end:
             break
-    if use == GRADIENT and left < LANES:
-        finish_tile(use, product, row, column, sums, rows, vectors, left)
-    else:
-        finish_tile(use, product, row, column, sums, rows, vectors, LANES)
+    finish_tile(use, product, row, column, sums, rows, vectors)
 
 
 cdef inline void multiply_strip(
@@ -184,80 +228,28 @@ cdef void multiply_gradient(const Product* product) noexcept nogil:
     multiply_matrices(GRADIENT, product)
 
 
-cdef void multiply_backward(const Product* product) noexcept nogil:
+cdef void apply_rare_slopes(const Product* product, index step) noexcept nogil:
+    """These derivatives take a pass of their own, which keeps the tiles' code small."""
     cdef index row, v, at
+    for row in range(product.rows):
+        for v in range(vectors_for(product.columns)):
+            at = row * step + v * LANES
+            store(product.result + at, times_slope(
+                product.activation, load(product.values + at), load(product.result + at)
+            ))
+
+
+cdef inline bint has_rare_slope(Activation kind) noexcept nogil:
+    return kind == LEAKY_RELU or kind == SOFTSIGN
+
+
+cdef void multiply_backward(const Product* product) noexcept nogil:
     multiply_matrices(BACKWARD, product)
-    # The rarer derivatives take a pass of their own, which keeps the tiles' code small.
-    if product.activation == LEAKY_RELU or product.activation == SOFTSIGN:
-        for row in range(product.rows):
-            for v in range(vectors_for(product.columns)):
-                at = row * BLOCK + v * LANES
-                store(product.result + at, times_slope(
-                    product.activation, load(product.extras + at), load(product.result + at)
-                ))
+    if has_rare_slope(product.activation):
+        apply_rare_slopes(product, BLOCK)
 
 
-cdef inline void dot_tile(
-    const real* values, index rows, const real* deltas, index units, vector* partials,
-    bint accumulates, index width, index vectors,
-) noexcept nogil:
-    cdef vector[16] held
-    cdef vector[4] operands
-    cdef vector total
-    cdef index row, j, v
-    for j in range(width):
-        for v in range(vectors):
-            held[j * vectors + v] = load(deltas + j * BLOCK + v * LANES)
-    for row in range(rows):
-        for v in range(vectors):
-            operands[v] = load(values + row * BLOCK + v * LANES)
-        for j in range(width):
-            total = partials[row * units + j] if accumulates else zero()
-            for v in range(vectors):
-                total = multiply_add(operands[v], held[j * vectors + v], total)
-            partials[row * units + j] = total
-
-
-cdef inline void dot_strip(
-    const real* values, index rows, const real* deltas, index units, vector* partials,
-    bint accumulates, index vectors,
-) noexcept nogil:
-    cdef index unit = 0
-    while REGISTERS == 32 and units - unit >= 4:
-        dot_tile(values, rows, deltas + unit * BLOCK, units, partials + unit,
-                 accumulates, 4, vectors)
-        unit += 4
-    while units - unit >= 2:
-        dot_tile(values, rows, deltas + unit * BLOCK, units, partials + unit,
-                 accumulates, 2, vectors)
-        unit += 2
-    if unit < units:
-        dot_tile(values, rows, deltas + unit * BLOCK, units, partials + unit,
-                 accumulates, 1, vectors)
-
-
-cdef void dot_rows(
-    const real* values, index rows, const real* deltas, index units, index vectors,
-    vector* partials, bint accumulates,
-) noexcept nogil:
-    """The gradient of a narrow layer: one vector of partial sums for each weight, to fold later."""
-    cdef index step
-    while vectors:
-        step = 4 if vectors >= 4 else 2 if vectors >= 2 else 1
-        if step == 4:
-            dot_strip(values, rows, deltas, units, partials, accumulates, 4)
-        elif step == 2:
-            dot_strip(values, rows, deltas, units, partials, accumulates, 2)
-        else:
-            dot_strip(values, rows, deltas, units, partials, accumulates, 1)
-        values, deltas, vectors = values + step * LANES, deltas + step * LANES, vectors - step
-        accumulates = True
-
-
-cdef void fold_partials(const vector* partials, real* gradient, index count) noexcept nogil:
-    cdef vector[LANES] parts
-    cdef index v, lane
-    for v in range(vectors_for(count)):
-        for lane in range(<index>LANES):
-            parts[lane] = partials[v * LANES + lane]
-        store_first(gradient + v * LANES, fold(parts, LANES), count - v * LANES)
+cdef void multiply_general(const Product* product) noexcept nogil:
+    multiply_matrices(GENERAL, product)
+    if has_rare_slope(product.activation):
+        apply_rare_slopes(product, product.steps.result)

@@ -25,6 +25,8 @@ cdef extern from "simd.h" nogil:
     vector multiply "vector_multiply"(vector a, vector b)
     vector divide "vector_divide"(vector a, vector b)
     vector multiply_add "vector_multiply_add"(vector a, vector b, vector c)
+    vector less_product "vector_less_product"(vector c, vector a, vector b)  # c - a * b
+    vector product_less "vector_product_less"(vector a, vector b, vector c)  # a * b - c
     vector root "vector_root"(vector a)
     vector maximum "vector_maximum"(vector a, vector b)
     vector minimum "vector_minimum"(vector a, vector b)

@@ -1,0 +1,185 @@
+# The forward, delta and gradient loops for a bundle: a few patterns that each have a row, with a
+# layer's units across the lanes. It transposes nothing, and a short mini-batch leaves no lane empty.
+#
+# The output layer is often narrow, so it stays in a block's rows, with the patterns across the
+# lanes. The links into it are read "turned": one row of weights for each output.
+
+cdef struct Rows:
+    # One layer's, a row for each pattern. Lanes past the last unit hold any finite value.
+    real* values
+    real* deltas
+    index step
+
+
+cdef struct Bundle:
+    const Topology* topology
+    Rows* layers  # all but the output layer
+    Rows own_inputs  # for patterns that cannot be read where they are
+    Block* block  # its count is the patterns now loaded
+    index height  # the most patterns
+
+
+cdef void take_bundle(
+    Arena* arena, Bundle* bundle, const Topology* topology, Block* block, index patterns
+) noexcept nogil:
+    cdef index number
+    cdef const Link* link
+    cdef Rows* rows
+    bundle.topology, bundle.block = topology, block
+    bundle.height = groups_of(patterns, groups_of(patterns, BLOCK))
+    bundle.layers = <Rows*>take_bytes(arena, topology.layer_count * sizeof(Rows))
+    if arena.exhausted:
+        return
+    for number in range(topology.link_count):
+        link = &topology.links[number]
+        rows = rows_of(bundle, link.source)
+        if link.adjacent:
+            # An odd number of vectors, so that the rows do not compete for one set of the cache.
+            rows.step = padded(link.source.units) | LANES
+            # With one link above them, deltas can replace values that nothing will read again.
+            rows.values = rows.deltas = take_zeros(arena, padded(bundle.height) * rows.step)
+            if link.hidden and (not link.topmost or has_rare_slope(link.source.activation)):
+                rows.deltas = take_zeros(arena, padded(bundle.height) * rows.step)
+    bundle.own_inputs = bundle.layers[0]
+
+
+cdef void load_bundle(
+    const Bundle* bundle, const Table* inputs, const uint32_t* order, index start
+) noexcept nogil:
+    cdef Rows* rows = bundle.layers
+    # Only the links into the output layer would read whole vectors of a row.
+    if not order and in_kernel_form(inputs) and bundle.topology.links[
+        bundle.topology.output.first_link
+    ].hidden:
+        rows.values, rows.step = <real*>row_address(inputs, start), inputs.row_stride // REAL_BYTES
+    else:
+        rows[0] = bundle.own_inputs
+        load_rows(inputs, order, start, bundle.block.count, rows.values, rows.step)
+
+
+cdef inline Rows* rows_of(const Bundle* bundle, const Layer* layer) noexcept nogil:
+    return &bundle.layers[layer - bundle.topology.layers]
+
+
+cdef void forward_hidden(
+    const Bundle* bundle, const real* parameters, const Layer* layer
+) noexcept nogil:
+    cdef const Link* link
+    cdef const Rows* source
+    cdef const Rows* target = rows_of(bundle, layer)
+    cdef index number, count = bundle.block.count
+    cdef Product product
+    for number in range(layer.first_link, layer.end_link):
+        link = &bundle.topology.links[number]
+        source = rows_of(bundle, link.source)
+        product = product_of(source.values, parameters + link.weights, target.values, count,
+                             link.source.units, padded(layer.units))
+        product.steps = Steps(source.step, 1, layer.units, target.step)
+        product.accumulates = number > layer.first_link
+        if number == layer.first_link:
+            product.biases = parameters + layer.biases
+        if link.adjacent and layer.activation == RELU:
+            product.activation = RELU
+        multiply_general(&product)
+    if layer.activation != RELU:
+        activate_rows(layer.activation, target.values, count, target.step, vectors_for(layer.units))
+
+
+cdef void forward_bundle(const Bundle* bundle, const real* parameters) noexcept nogil:
+    """Activates hidden units, and leaves the output layer's net inputs in the block."""
+    cdef const Topology* topology = bundle.topology
+    cdef const Layer* output = topology.output
+    cdef const Link* link
+    cdef const Rows* source
+    cdef real* nets = values_of(bundle.block, output)
+    cdef index number, count = bundle.block.count, last = padded(count) - LANES
+    cdef Product product
+    for number in range(1, topology.layer_count - 1):
+        forward_hidden(bundle, parameters, &topology.layers[number])
+    for number in range(output.first_link, output.end_link):
+        link = &topology.links[number]
+        source = rows_of(bundle, link.source)
+        product = product_of(parameters + link.weights, source.values, nets, output.units,
+                             link.source.units, count)
+        product.steps = Steps(link.source.units, 1, source.step, BLOCK)
+        product.accumulates = number > output.first_link
+        if number == output.first_link:
+            product.biases = parameters + output.biases
+        multiply_by_dots(&product)
+    # As in a loaded block, the last pattern repeats to fill its vector.
+    for number in range(output.units if count % LANES else 0):
+        store(nets + last, keep_first(load(nets + last), count - last, splat(nets[count - 1])))
+        nets += BLOCK
+
+
+cdef void gather_slopes(
+    const Bundle* bundle, const Link* link, real* gradient, bint accumulates
+) noexcept nogil:
+    cdef const Rows* source = rows_of(bundle, link.source)
+    cdef const Rows* target = rows_of(bundle, link.target)
+    cdef index count = bundle.block.count, sources = link.source.units, units = link.target.units
+    cdef Product product
+    if link.target == bundle.topology.output:
+        product = product_of(deltas_of(bundle.block, link.target), source.values,
+                             gradient + link.weights, units, count, sources)
+        product.steps = Steps(BLOCK, 1, source.step, sources)
+    else:
+        product = product_of(source.values, target.deltas, gradient + link.weights, sources, count,
+                             units)
+        product.steps = Steps(1, source.step, target.step, units)
+    product.accumulates = accumulates
+    multiply_general(&product)
+
+
+cdef void gather_bias_slopes(
+    const Bundle* bundle, const Layer* layer, real* slopes, bint accumulates
+) noexcept nogil:
+    cdef const real* deltas = deltas_of(bundle.block, layer)
+    cdef const real* ones = values_of(bundle.block, layer) + layer.units * BLOCK
+    cdef const Rows* rows = rows_of(bundle, layer)
+    cdef index unit, v, count = bundle.block.count
+    cdef vector total
+    cdef Product product
+    if layer == bundle.topology.output:
+        for unit in range(layer.units):
+            total = zero()
+            for v in range(vectors_for(count)):
+                total = add(total, load(deltas + unit * BLOCK + v * LANES))
+            slopes[unit] = first_lane(sum_lanes(total, 1)) + (slopes[unit] if accumulates else 0)
+    else:
+        product = product_of(ones, rows.deltas, slopes, 1, count, layer.units)
+        product.steps, product.accumulates = Steps(0, 1, rows.step, 0), accumulates
+        multiply_general(&product)
+
+
+cdef void send_deltas(const Bundle* bundle, const real* parameters, const Link* link) noexcept nogil:
+    cdef const Rows* source = rows_of(bundle, link.source)
+    cdef const Rows* target = rows_of(bundle, link.target)
+    cdef index sources = link.source.units, units = link.target.units
+    cdef Product product = product_of(NULL, parameters + link.weights, source.deltas,
+                                      bundle.block.count, units, sources)
+    product.accumulates = not link.topmost
+    if link.adjacent:
+        product.values, product.activation = source.values, link.source.activation
+    if link.target == bundle.topology.output:
+        product.scalars, product.columns = deltas_of(bundle.block, link.target), padded(sources)
+        product.steps = Steps(1, BLOCK, sources, source.step)
+        multiply_general(&product)
+    else:
+        product.scalars, product.steps = target.deltas, Steps(target.step, 1, units, source.step)
+        multiply_by_dots(&product)
+
+
+cdef void backward_bundle(
+    const Bundle* bundle, const real* parameters, real* gradient, bint accumulates
+) noexcept nogil:
+    """From the output deltas in the block, add up delta * value, the downhill direction."""
+    cdef const Link* link
+    cdef index number
+    for number in range(bundle.topology.link_count - 1, -1, -1):
+        link = &bundle.topology.links[number]
+        if link.adjacent:
+            gather_bias_slopes(bundle, link.target, gradient + link.target.biases, accumulates)
+        gather_slopes(bundle, link, gradient, accumulates)
+        if link.hidden:
+            send_deltas(bundle, parameters, link)

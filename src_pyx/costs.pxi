@@ -1,0 +1,68 @@
+# Rough costs, in vector operations, for choosing between loops that do the same job. The factors
+# are fitted to timings of random networks. A wrong choice costs time and changes only the rounding.
+
+cdef enum:
+    PARTIAL_BYTES = 24 << 10  # the most cache that one layer's partial sums may take
+
+
+cdef inline index dotted_gradient_cost(
+    const Topology* topology, const Layer* layer, index patterns
+) noexcept nogil:
+    cdef index vectors = vectors_for(patterns)
+    return layer_size(topology, layer) * (vectors + groups_of(vectors, 4) // 2 + 4)
+
+
+cdef inline index tiled_gradient_cost(
+    const Topology* topology, const Layer* layer, index patterns
+) noexcept nogil:
+    return (
+        layer_size(topology, layer) // layer.units * vectors_for(layer.units) * patterns
+        + 6 * padded(layer.units) * vectors_for(patterns)
+    )
+
+
+cdef bint prefers_dots(const Topology* topology, const Layer* layer, index patterns) noexcept nogil:
+    """Whether a layer's gradient over `patterns` is cheaper with them left across the lanes.
+
+    That wastes no lanes on a narrow layer and transposes nothing, but it takes a vector of memory
+    for each weight, and a fold at the end.
+    """
+    cdef index memory = layer_size(topology, layer) * LANES * REAL_BYTES
+    return (layer.units < LANES // 2 or memory <= PARTIAL_BYTES) and (
+        dotted_gradient_cost(topology, layer, patterns)
+        < tiled_gradient_cost(topology, layer, patterns)
+    )
+
+
+cdef double block_cost(const Topology* topology, index patterns) noexcept nogil:
+    """Of a gradient."""
+    cdef const Link* link
+    cdef index number, vectors = vectors_for(patterns)
+    cdef double cost = 0
+    for number in range(topology.link_count):
+        link = &topology.links[number]
+        cost += vectors * link.source.units * (link.target.units * (1.0 + link.hidden))
+        if not link.adjacent:
+            continue
+        cost += 10 * vectors * link.source.units
+        if prefers_dots(topology, link.target, patterns):
+            cost += 1.4 * dotted_gradient_cost(topology, link.target, patterns)
+        else:
+            cost += 1.4 * tiled_gradient_cost(topology, link.target, patterns)
+    return cost
+
+
+cdef double bundle_cost(const Topology* topology, index patterns) noexcept nogil:
+    """Of a gradient. Each of a dot product's results costs about three operations to fold."""
+    cdef const Link* link
+    cdef index number, sources, units
+    cdef double cost = 0
+    for number in range(topology.link_count):
+        link = &topology.links[number]
+        sources, units = link.source.units, link.target.units
+        cost += 10 * vectors_for(sources) * link.adjacent
+        if link.target == topology.output:
+            cost += units * (1.3 * vectors_for(sources) * (2 + link.hidden) + 3)
+        else:
+            cost += sources * (2.6 * vectors_for(units) + (2 * vectors_for(units) + 3) * link.hidden)
+    return patterns * cost
