@@ -1,4 +1,4 @@
-# Iterations that update once for a group of patterns: mini-batch and full batch.
+# The update for a group of patterns, and full-batch iterations.
 
 cdef enum:
     PARAMETERS_TO_SPLIT = 1 << 14
@@ -38,12 +38,13 @@ cdef void update_part(void* context, index task, index _thread) noexcept nogil:
     apply_rule(&job.update, &job.rates, start, vectors_for(end - start), LANES)
 
 
-cdef void prepare_updates(UpdateJob* job, const Run* run, const Crew* crew) noexcept nogil:
+cdef void prepare_updates(UpdateJob* job, const Run* run, Crew* crew) noexcept nogil:
     splat_rates(&job.rates, run)
     job.update = Update(run.method, run.schedule.nesterov, run.model.parameters, run.slopes,
                         state_row(run, 0), state_row(run, 1))
     job.topology, job.penalises = run.model.topology, run.constants.l2 != 0
-    job.tasks = crew.threads if job.topology.parameter_count >= PARAMETERS_TO_SPLIT else 1
+    job.tasks = crew.helpers + 1 if job.topology.parameter_count >= PARAMETERS_TO_SPLIT else 1
+    follow_pace(&run.pace, crew)
 
 
 cdef inline void update(UpdateJob* job, Run* run, Crew* crew, double weight) noexcept nogil:
@@ -65,4 +66,5 @@ cdef Errors batch_pass(UpdateJob* job, Run* run, Workspace* workspace) noexcept 
         find_slopes(run, workspace)
     update(job, run, workspace.crew, run.errors.weight)
     find_slopes(run, workspace)
+    clock_update(&run.pace, workspace.crew, run.data.count)
     return run.errors

@@ -62,7 +62,7 @@ cdef double bundle_cost(const Topology* topology, index patterns) noexcept nogil
         sources, units = link.source.units, link.target.units
         cost += 10 * vectors_for(sources) * link.adjacent
         if link.target == topology.output:
-            cost += units * (1.3 * vectors_for(sources) * (2 + link.hidden) + 3)
+            cost += units * (1.25 * vectors_for(sources) * (2 + link.hidden) + 3)
         else:
-            cost += sources * (2.6 * vectors_for(units) + (2 * vectors_for(units) + 3) * link.hidden)
+            cost += sources * (2.5 * vectors_for(units) + (2 * vectors_for(units) + 3) * link.hidden)
     return patterns * cost

@@ -31,7 +31,8 @@ ctypedef void (*Task)(void* job, index task, index thread) noexcept nogil
 
 
 cdef struct Crew:
-    index threads
+    index threads  # that share the tasks: the leader alone, or with all its helpers
+    index helpers
     int64_t cancelled
     int64_t dismissed
     bint watches_signals
@@ -171,6 +172,7 @@ cdef class Team:
         if not self.crew.watches_signals or threads == 1 or useful < 2 or work < WORK_FOR_HELPERS:
             return 0
         self.crew.threads = min(useful, threads or _threads.default_threads())
+        self.crew.helpers = self.crew.threads - 1
         try:
             _threads.recruit(self.serve, self.crew.threads)
         except BaseException:

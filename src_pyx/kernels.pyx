@@ -36,6 +36,7 @@ include "rules.pxi"
 include "arena.pxi"
 include "random.pxi"
 include "crew.pxi"
+include "pace.pxi"
 include "loader.pxi"
 
 # The three families of loops: patterns, units or networks across the lanes.

@@ -85,6 +85,8 @@ cdef Errors minibatch_pass(
         else:
             group = run_sweep(&sweep, workspace)
         update(&batcher.updates, run, workspace.crew, group.weight)
+        if sweep.count == group_size(run):
+            clock_update(&run.pace, workspace.crew, sweep.count)
         merge_errors(&errors, group)
         sweep.start += sweep.count
     return errors

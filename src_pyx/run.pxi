@@ -92,6 +92,7 @@ cdef struct Run:
     real* slopes
     Errors errors
     void* ranking  # a population's order
+    Pace pace
     double seconds  # spent on vector lanes
 
 
