@@ -148,13 +148,13 @@ cdef void backward_block(
             run_step(crew, backward_link, &step, step.link.source.units * step.link.target.units)
 
 
-cdef void turn_deltas(const Block* block, const real* deltas, index units) noexcept nogil:
-    """Transpose up to BLOCK units' deltas, so that each pattern has a row."""
+cdef void turn_rows(const Block* block, const real* source, index units) noexcept nogil:
+    """Transpose up to BLOCK units' rows into `turned`, so that each pattern has a row."""
     cdef const real* rows[LANES]
     cdef index group, lane, v
     for group in range(vectors_for(units)):
         for lane in range(<index>LANES):
-            rows[lane] = deltas + (group * LANES + lane) * BLOCK
+            rows[lane] = source + (group * LANES + lane) * BLOCK
         for v in range(vectors_for(block.count)):
             transpose(rows, v * LANES, block.turned + (v * BLOCK + group) * LANES,
                       block.count - v * LANES)
@@ -179,7 +179,7 @@ cdef inline void tile_layer(Step* step, const Layer* layer, Crew* crew) noexcept
     step.first_unit = 0
     while step.first_unit < layer.units:
         units = min(<index>BLOCK, layer.units - step.first_unit)
-        turn_deltas(step.block, deltas_of(step.block, layer) + step.first_unit * BLOCK, units)
+        turn_rows(step.block, deltas_of(step.block, layer) + step.first_unit * BLOCK, units)
         for link in range(layer.first_link, layer.end_link):
             step.link = &step.topology.links[link]
             run_step(crew, gradient_of_panel, step, step.link.source.units * units)

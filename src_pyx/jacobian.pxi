@@ -1,15 +1,12 @@
 # Derivatives of each output, by the ordinary backward pass seeded with that output alone.
 
 cdef struct JacobianJob:
+    # Derivatives by the inputs.
     const Model* model
-    const real* parameters
     const Data* data
-    index start
-    index count
+    real* result
     Workspace* workspace
     index tasks
-    real* result
-    index result_stride  # 0 for derivatives by the inputs
     bint met_bad_input
 
 
@@ -24,32 +21,6 @@ cdef void seed_output(const Topology* topology, const Block* block, index output
                   load(block.weights + v * LANES) if unit == output else zero())
         times_output_slope(layer.activation, values_of(block, layer) + v * LANES,
                            deltas + v * LANES, layer.units, False)
-
-
-cdef void write_parameter_rows(
-    const Topology* topology, const Block* block, index output, real* result, index stride
-) noexcept nogil:
-    """One row for each parameter, and a last one for the output's error."""
-    cdef const Link* link
-    cdef const real* values
-    cdef const real* deltas
-    cdef index number, i, j, v, vectors = vectors_for(block.count)
-    for number in range(topology.link_count):
-        link = &topology.links[number]
-        for i in range(link_rows(link)):
-            values = values_of(block, link.source) + i * BLOCK
-            for j in range(link.target.units):
-                deltas = deltas_of(block, link.target) + j * BLOCK
-                for v in range(vectors):
-                    store(result + v * LANES,
-                          multiply(load(values + v * LANES), load(deltas + v * LANES)))
-                result += stride
-    values = values_of(block, topology.output) + output * BLOCK
-    for v in range(vectors):
-        store(result + v * LANES, multiply(
-            subtract(load(block.targets + output * BLOCK + v * LANES), load(values + v * LANES)),
-            load(block.weights + v * LANES),
-        ))
 
 
 cdef void write_input_rows(
@@ -69,40 +40,33 @@ cdef void jacobian_part(void* context, index task, index thread) noexcept nogil:
     cdef const Topology* topology = job.model.topology
     cdef Block block = job.workspace.blocks[thread]
     cdef index output, v, outputs = topology.output.units, inputs = topology.layers[0].units
-    cdef index done = share_start(job.count, task, job.tasks, BLOCK)
-    cdef index end = share_start(job.count, task + 1, job.tasks, BLOCK)
-    cdef bint by_inputs = job.result_stride == 0
+    cdef index done = share_start(job.data.count, task, job.tasks, BLOCK)
+    cdef index end = share_start(job.data.count, task + 1, job.tasks, BLOCK)
+    for v in range(<index>BLOCK // LANES):
+        store(block.weights + v * LANES, splat(1))
     while done < end:
         block.count = min(<index>BLOCK, end - done)
-        load_block(&job.data.inputs, job.data.rows, job.start + done, block.count, block.values)
-        job.met_bad_input |= not all_finite(block.values, inputs, vectors_for(block.count))
-        if not by_inputs:
-            load_targets(job.data, job.data.rows, job.start + done, &block)
-        for v in range(vectors_for(block.count)):
-            store(block.weights + v * LANES,
-                  splat(1) if by_inputs else root(load(block.weights + v * LANES)))
-        forward_block(topology, job.parameters, &block, NULL)
+        load_block(&job.data.inputs, job.data.rows, done, block.count, block.values)
+        if not all_finite(block.values, inputs, vectors_for(block.count)):
+            job.met_bad_input = True
+        forward_block(topology, job.model.parameters, &block, NULL)
         activate_outputs(topology, &block)
         for output in range(outputs):
             if interrupted(job.workspace.crew, thread, &block.unpolled,
                            BLOCK * pattern_work(topology)):
                 return
             seed_output(topology, &block, output)
-            backward_block(topology, job.parameters, &block, NULL, by_inputs)
-            if by_inputs:
-                write_input_rows(job.model, &block, output, job.result + done * outputs * inputs)
-            else:
-                write_parameter_rows(topology, &block, output,
-                                     job.result + output * padded(job.count) + done,
-                                     job.result_stride)
+            backward_block(topology, job.model.parameters, &block, NULL, True)
+            write_input_rows(job.model, &block, output, job.result + done * outputs * inputs)
         done += block.count
 
 
-cdef int run_jacobian(JacobianJob* job, Team team, index threads) except -1:
+cdef int run_jacobian(JacobianJob* job) except -1:
     cdef const Topology* topology = job.model.topology
     cdef Workspace workspace
-    team.muster(threads, groups_of(job.count, BLOCK),
-                2.0 * job.count * topology.output.units * pattern_work(topology))
+    cdef Team team = Team()
+    team.muster(0, groups_of(job.data.count, BLOCK),
+                2.0 * job.data.count * topology.output.units * pattern_work(topology))
     job.workspace, job.tasks = &workspace, team.crew.threads
     with nogil:
         open_workspace(&workspace, topology, &team.crew, 0)

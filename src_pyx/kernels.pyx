@@ -67,10 +67,12 @@ include "convoy.pxi"
 
 # What Python sees.
 include "native_model.pxi"
+include "normal.pxi"
 include "claim.pxi"
 include "native_run.pxi"
 include "survey.pxi"
 include "curvature.pxi"
+include "cholesky.pxi"
 
 # What bpcore.capi sees.
 include "entry_table.pxi"

@@ -136,10 +136,9 @@ cdef class NativeModel:
         )
         cdef real[:, :, ::1] view = result
         cdef JacobianJob job = JacobianJob(
-            &self.model, self.model.parameters, &patterns.data, 0, patterns.data.count, NULL, 1,
-            &view[0, 0, 0], 0, False,
+            &self.model, &patterns.data, &view[0, 0, 0], NULL, 1, False
         )
-        run_jacobian(&job, Team(), 0)
+        run_jacobian(&job)
         return None if job.met_bad_input else result
 
 

@@ -218,24 +218,10 @@ cdef class NativeRun:
             return errors.loss, None
         return errors.loss, numpy.negative(self.rows(2, 1)[0], dtype=numpy.float64)
 
-    def jacobian(self, index start, index count, real[:, ::1] result):
-        """Fill `result` for `count` patterns, and return how many of its columns that took.
-
-        Row i has sqrt(sample weight) * d output / d parameter i, and the last row has
-        sqrt(sample weight) * (target - output). Each pattern and output has a column, in no
-        stated order, and there may be columns of zeros.
-        """
-        cdef const Topology* topology = self.run.model.topology
-        cdef index columns = padded(count) * topology.output.units
-        if (result.shape[0] != topology.parameter_count + 1 or result.shape[1] < columns
-                or not 0 <= start < start + count <= self.run.data.count):
-            raise ValueError("the Jacobian block does not fit")
-        cdef JacobianJob job = JacobianJob(
-            self.run.model, self.run.model.parameters, self.run.data, start, count, NULL, 1,
-            &result[0, 0], result.shape[1], False,
-        )
-        run_jacobian(&job, self.team_for_call(), self.threads)
-        return columns
+    def normal_equations(self):
+        """Return the upper triangle of [J e]'[J e], with each pattern at its sample weight."""
+        cdef Patterns _borrowed = self.patterns
+        return normal_equations(self.run.model, self.run.data, self.team_for_call(), self.threads)
 
     def trace(self, Patterns pattern not None):
         """Learn one pattern on scratch weights. Return the values, the deltas and the steps."""

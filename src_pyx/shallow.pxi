@@ -77,15 +77,6 @@ cdef inline void look_ahead(
                  ahead.nets, vectors)
 
 
-cdef inline vector overlap_of(const real* a, const real* b, index count) noexcept nogil:
-    cdef vector total = zero()
-    cdef index v
-    for v in range(vectors_for(count)):
-        total = multiply_add(load_first(a + v * LANES, count - v * LANES),
-                             load_first(b + v * LANES, count - v * LANES), total)
-    return sum_lanes(total, 1)
-
-
 cdef inline Errors shallow_loop(
     const Plan* plan, const Run* run, const uint32_t* order, Workspace* workspace, Move move,
     index vectors,

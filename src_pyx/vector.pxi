@@ -148,6 +148,20 @@ cdef inline vector sum_lanes(vector a, index period) noexcept nogil:
     return a
 
 
+cdef inline vector overlap_of(const real* a, const real* b, index count) noexcept nogil:
+    """Give each lane the inner product of two arrays."""
+    cdef vector total = zero()
+    cdef index v
+    for v in range(vectors_for(count)):
+        total = multiply_add(load_first(a + v * LANES, count - v * LANES),
+                             load_first(b + v * LANES, count - v * LANES), total)
+    return sum_lanes(total, 1)
+
+
+cdef inline double inner_product(const real* a, const real* b, index count) noexcept nogil:
+    return first_lane(overlap_of(a, b, count))
+
+
 cdef inline vector largest_lane(vector a) noexcept nogil:
     cdef index level
     for level in range(4):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import bpcore as bp
+from bpcore._kernels import kernels
 from bpcore._trainers import levenberg_marquardt
 from tests.problems import XOR_X, XOR_Y, smooth_data
 from tests.reference import Reference
@@ -97,12 +98,46 @@ def test_marquardt_on_every_instruction_set(instruction_set, dtype):
     check_marquardt(*problem("deep", dtype), **PENALISED)
 
 
-@pytest.mark.parametrize("bayesian", [False, True])
-@pytest.mark.parametrize("tile", [7, 59, 60])
-def test_marquardt_over_several_blocks_and_tiles(monkeypatch, tile, bayesian):
-    for name, value in {"_BLOCK_CELLS": 1, "_FEWEST_COLUMNS": 1, "_TILE": tile}.items():
-        monkeypatch.setattr(levenberg_marquardt, name, value)
-    check_marquardt(*problem("deep"), bayesian=bayesian)
+@pytest.mark.parametrize("strip", [7, 59, 60])
+def test_bayesian_form_over_several_strips(monkeypatch, strip):
+    monkeypatch.setattr(levenberg_marquardt, "_STRIP", strip)
+    check_marquardt(*problem("deep"), bayesian=True)
+
+
+@pytest.mark.parametrize(
+    ("layers", "count"), [([1, 1], 1), ([5, 9, 1], 513), ([6, 8, 1], 70), ([9, 31, 3], 200)]
+)
+def test_normal_equations_at_the_edges_of_panels(layers, count, instruction_set, dtype):
+    generator = np.random.default_rng(count)
+    X, Y = (generator.uniform(0, 1, (count, width)) for width in (layers[0], layers[-1]))
+    weights = generator.uniform(0.5, 2, count)
+    network = bp.Network(layers, dtype=dtype, seed=0, auto_scale=False)
+    twin = Reference(network, "squared")
+    columns = np.column_stack([twin.jacobian(X), (Y - twin.predict(X)).ravel()])
+    expected = np.triu(columns.T * weights.repeat(layers[-1]) @ columns)
+    found = bp.LevenbergMarquardt(network, X, Y, sample_weight=weights)._run.normal_equations()
+    tolerance = 1e-5 if dtype == "float32" else 1e-8  # the reference takes differences
+    assert_allclose(found, expected, rtol=0, atol=tolerance * expected.max())
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 47, 48, 49, 97, 150, 530])
+def test_the_solver_agrees_with_lapack(size, instruction_set):
+    generator = np.random.default_rng(size)
+    J = generator.normal(size=(size // 2, size))
+    matrix, extra, right = J.T @ J, *generator.uniform(0.5, 1, (2, size))
+    solve = kernels("float64").solve_normal_equations
+    found = solve(np.triu(matrix), extra, right, 1)
+    assert_allclose(found, np.linalg.solve(matrix + np.diag(extra), right), rtol=0, atol=1e-10)
+    np.testing.assert_array_equal(solve(np.triu(matrix), extra, right, 3), found)
+    assert solve(np.triu(matrix), -extra, right, 1) is None
+
+
+def test_marquardt_does_not_depend_on_the_threads():
+    X, Y = smooth_data(300, outputs=2)
+    networks = [bp.Network([3, 30, 20, 2], output="linear", seed=0) for _ in range(2)]
+    for network, threads in zip(networks, (1, 3), strict=True):
+        bp.LevenbergMarquardt(network, X, Y, threads=threads).train(3)
+    np.testing.assert_array_equal(networks[0].parameters, networks[1].parameters)
 
 
 def test_marquardt_in_float32_keeps_up_with_float64():

@@ -1,7 +1,5 @@
 """Levenberg-Marquardt (Hagan and Menhaj 1994), and its Bayesian form (Foresee and Hagan 1997)."""
 
-import contextlib
-import itertools
 from typing import Unpack
 
 import numpy as np
@@ -9,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from bpcore import _checks, _files
 from bpcore._arrays import Array
+from bpcore._kernels import kernels
 from bpcore._network import Network
 from bpcore._trainers.base import Common
 from bpcore._trainers.stepped import Memo, SteppedTrainer
@@ -16,12 +15,7 @@ from bpcore._trainers.stepped import Memo, SteppedTrainer
 MAX_PARAMETERS = 4000
 _SMALLEST_DAMPING = 1e-20
 _FIRST_DECAY = 0.01
-_BLOCK_CELLS = 1 << 17
-_FEWEST_COLUMNS = 512  # with fewer, adding a block's product to the total would cost more than it
-# Large products go tile by tile. Ctrl-C gets in between tiles, and NumPy is slow to mirror a large
-# symmetric product.
-_TILE = 384
-_BLOCK_GRAIN = 16  # the kernel pads a block's patterns to a whole number of vectors
+_STRIP = 384
 
 
 class LevenbergMarquardt(SteppedTrainer):
@@ -99,27 +93,6 @@ class LevenbergMarquardt(SteppedTrainer):
             _files.shaped(memo, name)
         _checks.positive("damping", float(memo["damping"]))
 
-    def _normal_equations(self) -> tuple[Array, Array]:
-        """Return J'J and J'e."""
-        size, outputs = len(self._is_weight), self._network.layers[-1]
-        columns = max(_BLOCK_CELLS // size, _FEWEST_COLUMNS)
-        step = _BLOCK_GRAIN * max(1, min(columns // outputs, self._patterns.count) // _BLOCK_GRAIN)
-        buffer = self._network._kernels.aligned_zeros((size + 1) * step * outputs)
-        buffer = buffer.reshape(size + 1, -1)
-        total = np.zeros((size + 1, size + 1))
-        tiles = list(itertools.combinations_with_replacement(_strips(size + 1), 2))
-        for start in range(0, self._patterns.count, step):
-            used = self._run.jacobian(start, min(step, self._patterns.count - start), buffer)
-            block = buffer[:, :used]  # the errors are its last row
-            for first, second in tiles:
-                if self._run.team is not None:
-                    self._run.team.check()
-                total[first, second] += block[first] @ block[second].T
-        for first, second in tiles:
-            if first != second:
-                total[second, first] = total[first, second].T
-        return total[:size, :size], total[size, :size]
-
     def _estimate_decay(self, memo: Memo, curvature: Array) -> float:
         decay, point = float(memo["decay"]), memo["point"].astype(np.float64)
         errors = self._patterns.total_weight * self._network.layers[-1]
@@ -134,7 +107,8 @@ class LevenbergMarquardt(SteppedTrainer):
 
     def _step(self, memo: Memo) -> Memo | None:
         settings, point = self._settings, memo["point"]
-        curvature, downhill = self._normal_equations()
+        products = self._run.normal_equations()
+        curvature, downhill = products[:-1, :-1], products[:-1, -1]  # only the upper triangle
         if not np.isfinite(curvature.trace()):
             return None
         damping, decay = float(memo["damping"]), float(memo["decay"])
@@ -143,12 +117,13 @@ class LevenbergMarquardt(SteppedTrainer):
             decay = self._estimate_decay(memo, curvature)
         decays = decay * (np.ones(len(point)) if settings["bayesian"] else self._is_weight)
         objective = memo["loss"] + 0.5 * (decays * point) @ point
-        downhill -= decays * point
-        diagonal = curvature.diagonal() + decays
+        downhill = downhill - decays * point
+        solve = kernels("float64").solve_normal_equations
         while damping <= settings["max_damping"]:
-            np.fill_diagonal(curvature, diagonal + damping)
-            with contextlib.suppress(np.linalg.LinAlgError):
-                moved = (point + np.linalg.solve(curvature, downhill)).astype(point.dtype)
+            # Rounding can leave J'J indefinite. More damping mends that too.
+            step = solve(curvature, decays + damping, downhill, self._run.threads)
+            if step is not None:
+                moved = (point + step).astype(point.dtype)
                 loss = self._run.attempt(moved, False)[0]
                 if loss + 0.5 * (decays * moved) @ moved < objective:
                     damping = max(damping * settings["decrease"], _SMALLEST_DAMPING)
@@ -157,18 +132,14 @@ class LevenbergMarquardt(SteppedTrainer):
         return None
 
 
-def _strips(size: int) -> list[slice]:
-    return [slice(start, start + _TILE) for start in range(0, size, _TILE)]
-
-
-def _trace_of_inverse(matrix: Array, shift: float) -> float:
-    """Of matrix + shift * I = LL'. It is |inverse of L|^2, much cheaper than the eigenvalues."""
-    shifted = matrix.copy()
-    np.fill_diagonal(shifted, matrix.diagonal() + shift)
+def _trace_of_inverse(upper: Array, shift: float) -> float:
+    """Of A + shift * I = LL'. It is |inverse of L|^2, much cheaper than the eigenvalues."""
+    shifted = upper.T.copy()  # NumPy reads only the lower triangle
+    np.fill_diagonal(shifted, upper.diagonal() + shift)
     lower = np.linalg.cholesky(shifted)
     # NumPy cannot invert a triangle as such. Each strip of the inverse needs only those above it.
-    for strip in _strips(len(lower)):
-        above = slice(strip.start)
+    for start in range(0, len(lower), _STRIP):
+        strip, above = slice(start, start + _STRIP), slice(start)
         lower[strip, strip] = np.linalg.inv(lower[strip, strip])
         lower[strip, above] = -lower[strip, strip] @ lower[strip, above] @ lower[above, above]
     return float(np.vdot(lower, lower))
