@@ -185,6 +185,8 @@ cdef void forward_on_lanes(Lanes* lanes, const LaneLink* link, Move move) noexce
         cross_link(lanes, link, True, STILL)
     elif move == PLAIN:
         cross_link(lanes, link, True, PLAIN)
+    elif move == MOMENTUM:
+        cross_link(lanes, link, True, MOMENTUM)
     elif move == FULL:
         cross_link(lanes, link, True, FULL)
     else:
@@ -194,6 +196,8 @@ cdef void forward_on_lanes(Lanes* lanes, const LaneLink* link, Move move) noexce
 cdef void backward_on_lanes(Lanes* lanes, const LaneLink* link, Move move) noexcept nogil:
     if move == PLAIN:
         cross_link(lanes, link, False, PLAIN)
+    elif move == MOMENTUM:
+        cross_link(lanes, link, False, MOMENTUM)
     elif move == FULL:
         cross_link(lanes, link, False, FULL)
     else:

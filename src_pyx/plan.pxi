@@ -111,7 +111,7 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
         size,
     )
     plan.forward = <RowProduct*>take_bytes(arena, 2 * topology.link_count * sizeof(RowProduct))
-    plan.packed = take(arena, size * (2 if move == FULL else 1))
+    plan.packed = take(arena, size * (1 if move == PLAIN else 2))
     plan.values = take_zeros(arena, 4 * slots)
     if plan.deferred:
         plan.nets = take(arena, (2 * panel_count(topology) + 1) * STRETCH * BLOCK)
@@ -187,7 +187,7 @@ cdef void exchange(
 cdef void exchange_state(const Plan* plan, const Run* run, bint packs) noexcept nogil:
     if packs:
         # The padding must be zero, and a slice that diverged may have left NaN there.
-        clear(plan.packed, plan.online.steps * (2 if plan.move == FULL else 1))
+        clear(plan.packed, plan.online.steps * (1 if plan.move == PLAIN else 2))
     exchange(plan, run.model.topology, run.model.parameters, 0, packs)
-    if plan.move == FULL:
+    if plan.move != PLAIN:
         exchange(plan, run.model.topology, run.state, plan.online.steps, packs)

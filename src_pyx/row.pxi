@@ -47,8 +47,9 @@ cdef inline vector moved(
         return weight
     weight = pushed(move, weight, factor, scaled_factor, decay, cell + online.steps,
                     online.momentum, online.nesterov)
+    cdef vector step = load(cell + online.steps) if move == COAST else zero()
     store(cell, weight)
-    return weight
+    return multiply_add(online.momentum, step, weight) if move == COAST else weight
 
 
 cdef void finish_row(const RowProduct* product, index at, vector total) noexcept nogil:
@@ -183,20 +184,24 @@ cdef inline void dot(const RowProduct* product, const Online* online, Move move)
         first += LANES
 
 
-cdef void multiply_row(const RowProduct* product, const Online* online, Move move) noexcept nogil:
+cdef inline void multiply_either_way(
+    const RowProduct* product, const Online* online, Move move
+) noexcept nogil:
     if product.dots:
-        if move == STILL:
-            dot(product, online, STILL)
-        elif move == PLAIN:
-            dot(product, online, PLAIN)
-        else:
-            dot(product, online, FULL)
-    elif move == STILL:
-        combine(product, online, STILL)
-    elif move == PLAIN:
-        combine(product, online, PLAIN)
+        dot(product, online, move)
     else:
-        combine(product, online, FULL)
+        combine(product, online, move)
+
+
+cdef void multiply_row(const RowProduct* product, const Online* online, Move move) noexcept nogil:
+    if move == STILL:
+        multiply_either_way(product, online, STILL)
+    elif move == PLAIN:
+        multiply_either_way(product, online, PLAIN)
+    elif move == MOMENTUM:
+        multiply_either_way(product, online, MOMENTUM)
+    else:
+        multiply_either_way(product, online, FULL)
 
 
 cdef inline RowProduct forward_product(

@@ -58,7 +58,9 @@ cdef enum Move:
     # What a loop does to the weights as it goes.
     STILL
     PLAIN  # weight += push
-    FULL  # with momentum or l2
+    MOMENTUM  # of the classic kind, with no l2
+    FULL  # with l2 or Nesterov's momentum
+    COAST  # as MOMENTUM, but go on with where the next update would take them if it had no slope
     GATHER  # leave them, and add up their slopes
 
 
@@ -101,6 +103,8 @@ cdef inline vector pushed(
     """One pattern's update, where a * b is the rate times its slope."""
     if move == PLAIN:
         return multiply_add(a, b, weight)
+    if move != FULL:
+        return momentum_rule(weight, multiply(a, b), step, momentum, False)
     return momentum_rule(
         weight, multiply_add(a, b, multiply(decay, weight)), step, momentum, nesterov
     )

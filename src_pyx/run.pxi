@@ -120,7 +120,9 @@ cdef inline bint shuffles(const Run* run) noexcept nogil:
 
 
 cdef inline Move online_move(const Run* run) noexcept nogil:
-    return FULL if run.constants.momentum or run.constants.l2 else PLAIN
+    if run.constants.l2 or (run.constants.momentum and run.schedule.nesterov):
+        return FULL
+    return MOMENTUM if run.constants.momentum else PLAIN
 
 
 cdef inline void prime(Run* run, const real* parameters, Errors errors) noexcept nogil:

@@ -5,10 +5,10 @@
 # this runs the same packed weights and the same arithmetic as online.pxi, with the layers held in
 # registers.
 #
-# The first layer's pass is most of the work. For plain updates it is taken off the chain: the next
-# pattern's net inputs are found under the weights from before this pattern, and then corrected by
-# this pattern's step times the two patterns' overlap, x . x'. The pass goes in three parts, each
-# where the chain has to wait.
+# The first layer's pass is most of the work, so all but FULL updates take it off the chain. The
+# next pattern's net inputs are found under the weights that this pattern would leave if its deltas
+# were zero, and then corrected by its step times the two patterns' overlap, x . x'. The pass goes in
+# three parts, each where the chain has to wait.
 
 cdef inline vector dot_held(
     const real* weights, index rows, const vector* operand, index vectors, index most
@@ -61,135 +61,197 @@ cdef inline void send_down(
 
 
 cdef struct Lookahead:
-    # The first layer's pass for the next pattern, under the weights from before this pattern.
+    # The first layer's pass for the following pattern. It applies the earlier pattern's update.
     real* weights
-    const real* earlier  # the pattern before, whose update the pass applies
+    index rows  # that are to be passed over
+    const real* earlier
     const real* following
-    vector[4] steps  # that pattern's deltas, times the rate
+    vector[4] steps  # the earlier pattern's deltas, times the rate
     vector[4] nets
 
 
 cdef inline void look_ahead(
-    Lookahead* ahead, const Online* online, index first, index end, index vectors
+    Lookahead* ahead, const Online* online, Move move, index first, index end, index vectors
 ) noexcept nogil:
-    combine_rows(PLAIN, online, ahead.weights + first * vectors * LANES, vectors * LANES,
-                 end - first, ahead.following + first, ahead.earlier + first, ahead.steps,
-                 ahead.nets, vectors)
+    """From the `first` quarter of the rows to the `end` one, cut at whole fours."""
+    if move == FULL:
+        return
+    first = first * ahead.rows // 16 * 4
+    end = ahead.rows if end == 4 else end * ahead.rows // 16 * 4
+    combine_rows(PLAIN if move == PLAIN else COAST, online, ahead.weights + first * vectors * LANES,
+                 vectors * LANES, end - first, ahead.following + first, ahead.earlier + first,
+                 ahead.steps, ahead.nets, vectors)
+
+
+cdef inline void look_without_moving(
+    Lookahead* ahead, const Online* online, index rows, index vectors
+) noexcept nogil:
+    """For the first pattern, which has no update waiting: even a zero one would use momentum."""
+    cdef index v
+    combine_rows(STILL, online, ahead.weights + online.steps, vectors * LANES, rows,
+                 ahead.following, NULL, ahead.steps, ahead.nets, vectors)
+    for v in range(vectors):
+        ahead.nets[v] = multiply(ahead.nets[v], online.momentum)
+    combine_rows(STILL, online, ahead.weights, vectors * LANES, rows, ahead.following, NULL,
+                 ahead.steps, ahead.nets, vectors)
+
+
+cdef struct Shallow:
+    # What the loop needs of the plan, copied to where no store can alias it.
+    Online online
+    Scoring scoring
+    const Topology* topology
+    Activation kind  # the hidden layer's
+    Activation output
+    index last_lanes  # the units in the last hidden vector
+    bint immediate
+    real* upper  # the weights into the outputs
+    real* lower_biases
+    real* upper_biases
+    real* values  # every layer's
+    real* outputs
+    real* deltas  # the outputs'
+    const real* targets
+
+
+cdef inline Shallow shallow_of(const Plan* plan, const Run* run, index vectors) noexcept nogil:
+    cdef const Layer* hidden = &run.model.topology.layers[1]
+    cdef const Layer* output = run.model.topology.output
+    return Shallow(
+        online=plan.online, scoring=scoring_for(run.model, run.loss), topology=run.model.topology,
+        kind=hidden.activation, output=output.activation,
+        last_lanes=hidden.units - (vectors - 1) * LANES, immediate=run.schedule.immediate,
+        upper=plan.forward[1].weights, lower_biases=plan.packed + hidden.slot,
+        upper_biases=plan.packed + output.slot, values=plan.values,
+        outputs=plan.values + output.slot, deltas=plan.deltas + output.slot, targets=plan.targets,
+    )
+
+
+cdef inline vector score_shallow(
+    const Shallow* net, const vector* hidden, vector weight, Tally* tally, index vectors
+) noexcept nogil:
+    """From the hidden values to the output deltas. Returns the first vector of those."""
+    cdef index v, units = net.scoring.units
+    cdef vector delta, value = zero()
+    for v in range(vectors_for(units)):
+        value = shallow_outputs(
+            net.upper + v * LANES * vectors * LANES, load(net.upper_biases + v * LANES),
+            units - v * LANES, net.output, hidden, vectors,
+        )
+        store(net.outputs + v * LANES, value)
+    if units <= LANES and net.output != SOFTMAX:
+        delta = score_vector(net.scoring.slope, net.scoring.scales, value, load(net.targets), weight,
+                             tally, True)
+        store(net.deltas, delta)
+    else:
+        finish_outputs(net.topology, net.values)
+        score(net.scoring, net.outputs, net.targets, net.deltas, weight, tally, True)
+        delta = load(net.deltas)
+    tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
+    return delta
+
+
+cdef inline void move_upper(
+    const Shallow* net, Move move, vector first_deltas, const vector* hidden, vector* signals,
+    index vectors,
+) noexcept nogil:
+    """Move the output layer's parameters, and give the signals that reach the hidden units."""
+    cdef const Online* online = &net.online
+    cdef vector[4] scaled
+    cdef vector[4] odd
+    cdef index v, r, units = net.scoring.units
+    for v in range(vectors_for(units)):
+        moved(move, online, net.upper_biases + v * LANES, load(net.deltas + v * LANES), online.rate,
+              zero())
+    for v in range(vectors):
+        scaled[v], signals[v], odd[v] = multiply(hidden[v], online.rate), zero(), zero()
+    scaled[vectors - 1] = keep_first(scaled[vectors - 1], net.last_lanes, zero())
+    send_down(move, online, net.immediate, net.upper, splat(first_lane(first_deltas)), scaled,
+              signals, vectors)
+    for r in range(1, units, 2):
+        send_down(move, online, net.immediate, net.upper + r * vectors * LANES,
+                  splat(net.deltas[r]), scaled, odd, vectors)
+        if r + 1 < units:
+            send_down(move, online, net.immediate, net.upper + (r + 1) * vectors * LANES,
+                      splat(net.deltas[r + 1]), scaled, signals, vectors)
+    for v in range(vectors):
+        signals[v] = add(signals[v], odd[v])
+
+
+cdef inline void learn_shallow(
+    const Shallow* net, Lookahead* ahead, Move move, const real* pattern, vector* hidden,
+    vector weight, Tally* tally, index vectors,
+) noexcept nogil:
+    """Learn the pattern whose net inputs are in `hidden`, and leave the next one's there."""
+    cdef vector[4] signals
+    cdef index v, inputs = net.topology.layers[0].units
+    cdef vector delta, overlap = overlap_of(pattern, ahead.following, inputs)
+    for v in range(vectors):
+        hidden[v] = activate(net.kind, hidden[v])
+    look_ahead(ahead, &net.online, move, 0, 1, vectors)
+    delta = score_shallow(net, hidden, weight, tally, vectors)
+    look_ahead(ahead, &net.online, move, 1, 3, vectors)
+    move_upper(net, move, delta, hidden, signals, vectors)
+    look_ahead(ahead, &net.online, move, 3, 4, vectors)
+    for v in range(vectors):
+        delta = times_slope(net.kind, hidden[v], signals[v])
+        ahead.steps[v] = multiply(delta, net.online.rate)
+        hidden[v] = moved(move, &net.online, net.lower_biases + v * LANES, delta, net.online.rate,
+                          zero())
+        if move != FULL:
+            hidden[v] = multiply_add(ahead.steps[v], overlap, add(hidden[v], ahead.nets[v]))
+            ahead.nets[v] = zero()
+    if move == FULL:
+        combine_rows(FULL, &net.online, ahead.weights, vectors * LANES, inputs, ahead.following,
+                     pattern, ahead.steps, hidden, vectors)
 
 
 cdef inline Errors shallow_loop(
     const Plan* plan, const Run* run, const uint32_t* order, Workspace* workspace, Move move,
     index vectors,
 ) noexcept nogil:
-    cdef const Topology* topology = run.model.topology
     cdef const Data* data = workspace.patterns
-    cdef Online online = plan.online
-    cdef index inputs = topology.layers[0].units, outputs = topology.output.units
-    cdef index last_lanes = topology.layers[1].units - (vectors - 1) * LANES
-    cdef Activation kind = topology.layers[1].activation, output = topology.output.activation
-    cdef Scoring scoring = scoring_for(run.model, run.loss)
-    cdef bint immediate = run.schedule.immediate
-    cdef real* lower = plan.forward[0].weights
-    cdef real* upper = plan.forward[1].weights
-    cdef real* lower_biases = plan.packed + topology.layers[1].slot
-    cdef real* upper_biases = plan.packed + topology.output.slot
-    cdef real* spare = plan.values
-    cdef real* other_spare = plan.values + topology.slots
-    cdef real* third_spare = plan.deltas
+    cdef Shallow net = shallow_of(plan, run, vectors)
     cdef Lookahead ahead
-    cdef index early = inputs // 4 // 4 * 4, late = 3 * inputs // 4 // 4 * 4
-    cdef index v, r, position, row = row_number(order, 0)
+    cdef index v, position, row = row_number(order, 0), inputs = net.topology.layers[0].units
+    # Three patterns are in use at once.
+    cdef real* spare = plan.values
+    cdef real* other_spare = plan.values + net.topology.slots
+    cdef real* third_spare = plan.deltas
     cdef const real* pattern = fetch_row(&data.inputs, row, spare)
-    cdef const real* following
     cdef vector[4] hidden
-    cdef vector[4] scaled
-    cdef vector[4] even
-    cdef vector[4] odd
-    cdef real* values = plan.values + topology.output.slot
-    cdef real* deltas = plan.deltas + topology.output.slot
-    cdef vector weight, delta, value = zero(), overlap = zero()
+    cdef vector weight
     cdef Errors errors = no_errors()
     cdef Tally tally = empty_tally()
+    ahead.weights, ahead.earlier = plan.forward[0].weights, pattern
+    ahead.following, ahead.rows = pattern, inputs if move == PLAIN else 0
     for v in range(vectors):
-        hidden[v], scaled[v] = load(lower_biases + v * LANES), zero()
-        ahead.steps[v] = zero()
-    ahead.weights, ahead.earlier = lower, pattern
-    combine_rows(STILL, &online, lower, vectors * LANES, inputs, pattern, NULL, scaled, hidden,
-                 vectors)
+        hidden[v], ahead.steps[v], ahead.nets[v] = load(net.lower_biases + v * LANES), zero(), zero()
+    combine_rows(STILL, &net.online, ahead.weights, vectors * LANES, inputs, pattern, NULL,
+                 ahead.steps, hidden, vectors)
     for position in range(1, data.count + 1):
         load_row(&data.targets, row, plan.targets)
         weight = sample_weight(data, row)
         if position < data.count:
             row = row_number(order, position)
         spare, other_spare, third_spare = other_spare, third_spare, spare
-        following = fetch_row(&data.inputs, row, spare)
+        ahead.following = fetch_row(&data.inputs, row, spare)
         prefetch_ahead(data, order, position)
-
-        for v in range(vectors):
-            hidden[v], ahead.nets[v] = activate(kind, hidden[v]), zero()
-        ahead.following = following
-        if move == PLAIN:
-            overlap = overlap_of(pattern, following, inputs)
-            look_ahead(&ahead, &online, 0, early, vectors)
-        for v in range(vectors_for(outputs)):
-            value = shallow_outputs(
-                upper + v * LANES * vectors * LANES, load(upper_biases + v * LANES),
-                outputs - v * LANES, output, hidden, vectors,
-            )
-            store(values + v * LANES, value)
-        if outputs <= LANES and output != SOFTMAX:
-            delta = score_vector(scoring.slope, scoring.scales, value, load(plan.targets), weight,
-                                 &tally, True)
-            store(deltas, delta)
-        else:
-            finish_outputs(topology, plan.values)
-            score(scoring, values, plan.targets, deltas, weight, &tally, True)
-            delta = load(deltas)
-        tally.weight = add(tally.weight, keep_first(weight, 1, zero()))
-        if move == PLAIN:
-            look_ahead(&ahead, &online, early, late, vectors)
-
         if move == FULL:
-            online.decay = online_decay(run, weight)
-        for v in range(vectors_for(outputs)):
-            moved(move, &online, upper_biases + v * LANES, load(deltas + v * LANES), online.rate,
-                  zero())
-        for v in range(vectors):
-            scaled[v], even[v], odd[v] = multiply(hidden[v], online.rate), zero(), zero()
-        scaled[vectors - 1] = keep_first(scaled[vectors - 1], last_lanes, zero())
-        send_down(move, &online, immediate, upper, splat(first_lane(delta)), scaled, even, vectors)
-        for r in range(1, outputs, 2):
-            send_down(move, &online, immediate, upper + r * vectors * LANES, splat(deltas[r]),
-                      scaled, odd, vectors)
-            if r + 1 < outputs:
-                send_down(move, &online, immediate, upper + (r + 1) * vectors * LANES,
-                          splat(deltas[r + 1]), scaled, even, vectors)
-
-        if move == PLAIN:
-            look_ahead(&ahead, &online, late, inputs, vectors)
-        # The first layer's step, and the next pattern's net inputs.
-        for v in range(vectors):
-            delta = times_slope(kind, hidden[v], add(even[v], odd[v]))
-            scaled[v] = multiply(delta, online.rate)
-            hidden[v] = moved(move, &online, lower_biases + v * LANES, delta, online.rate, zero())
-            if move == PLAIN:
-                hidden[v] = multiply_add(scaled[v], overlap, add(hidden[v], ahead.nets[v]))
-                ahead.steps[v] = scaled[v]
-        if move == FULL:
-            combine_rows(move, &online, lower, vectors * LANES, inputs, following, pattern, scaled,
-                         hidden, vectors)
-        ahead.earlier = pattern
-        pattern = following
-
+            net.online.decay = online_decay(run, weight)
+        if move == MOMENTUM and position == 1:
+            look_without_moving(&ahead, &net.online, inputs, vectors)
+        learn_shallow(&net, &ahead, move, pattern, hidden, weight, &tally, vectors)
+        ahead.earlier, ahead.rows = pattern, inputs
+        pattern = ahead.following
         if position % BLOCK == 0 or position == data.count:
             settle(&errors, &tally, run.loss)
             tally = empty_tally()
             if position < data.count and interrupted(
-                workspace.crew, 0, &workspace.blocks.unpolled, 4 * BLOCK * pattern_work(topology)
+                workspace.crew, 0, &workspace.blocks.unpolled, 4 * BLOCK * pattern_work(net.topology)
             ):
                 break
-    if move == PLAIN:
-        look_ahead(&ahead, &online, 0, inputs, vectors)
+    look_ahead(&ahead, &net.online, move, 0, 4, vectors)
     return errors
 
 
@@ -212,4 +274,6 @@ cdef Errors shallow_pass(
     """One iteration. Returns the errors that each pattern had before its own update."""
     if plan.move == PLAIN:
         return shallow_by_width(plan, run, order, workspace, PLAIN)
+    if plan.move == MOMENTUM:
+        return shallow_by_width(plan, run, order, workspace, MOMENTUM)
     return shallow_by_width(plan, run, order, workspace, FULL)
