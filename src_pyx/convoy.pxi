@@ -5,6 +5,7 @@
 
 cdef enum:
     LOG_ROWS = 64
+    LOG_STEP = MOST_NETWORKS + 64 // REAL_BYTES  # odd in cache lines, since it is read by columns
     LANE_BATCH = 32  # above this, a block of patterns fills the lanes as well as networks do
 
 
@@ -69,7 +70,7 @@ cdef void exchange_lane(Ferry* ferry, index lane, bint boards) noexcept nogil:
     cdef real* second_mass = lane_of(&lanes.rates[0].second_mass, sizeof(Rates), lane)
     cdef real* flat
     cdef real* cells
-    for row in range(1 + run.state_rows):
+    for row in range(1 + changing_rows(run)):
         flat = state_row(run, row - 1) if row else run.model.parameters
         cells = lanes.weights + row * size * BLOCK + lane_place(lane)
         for i in range(size):
@@ -143,9 +144,9 @@ cdef void enter_quiet(Ferry* ferry, index lane, index end) noexcept nogil:
     if end <= seat.unlogged:
         return
     while row < end:
-        points[recorded] = log[row * MOST_NETWORKS]
+        points[recorded] = log[row * LOG_STEP]
         row, recorded = row + stride, recorded + 1
-    run.progress.recorded, run.progress.latest = recorded, log[(end - 1) * MOST_NETWORKS]
+    run.progress.recorded, run.progress.latest = recorded, log[(end - 1) * LOG_STEP]
     run.progress.iterations += end - seat.unlogged
     seat.unlogged = end
 
@@ -186,7 +187,7 @@ cdef void attend(Ferry* ferry, index lane) noexcept nogil:
 
 cdef void review(Ferry* ferry) noexcept nogil:
     """Log the pass that has just ended, and attend to the lanes where it was not quiet."""
-    cdef real* log = ferry.log + ferry.logged * MOST_NETWORKS
+    cdef real* log = ferry.log + ferry.logged * LOG_STEP
     cdef vector one = splat(1), outputs = splat(ferry.lanes.model.topology.output.units)
     cdef vector square, left, alarm, any_alarm = zero()
     cdef real[MOST_NETWORKS] alarms
@@ -311,7 +312,7 @@ cdef void run_ferry(void* job, index _task, index thread) noexcept nogil:
     ferry.queue, ferry.thread, ferry.crew.threads = queue, thread, 1
     open_workspace(&ferry.workspace, example.model.topology, &ferry.crew, 0)
     take_lanes(arena, &ferry.lanes, example)
-    ferry.log = take(arena, LOG_ROWS * MOST_NETWORKS)
+    ferry.log = take(arena, LOG_ROWS * LOG_STEP)
     for lane in range(lane_capacity(example)):
         ferry.seats[lane].snapshot.arrays = take(arena, snapshot_size(example))
     if shuffles(example):

@@ -65,9 +65,7 @@ cdef struct Lanes:
 
 cdef index lane_capacity(const Run* run) noexcept nogil:
     cdef const Topology* topology = run.model.topology
-    cdef bint weights_alone = run.method == GENETIC or (
-        run.schedule.online and online_move(run) == PLAIN
-    )
+    cdef bint weights_alone = run.method == GENETIC or changing_rows(run) == 0
     cdef index rows = (1 if weights_alone else 2) * topology.parameter_count + topology.rows
     return <index>MOST_NETWORKS if rows <= DECKED_ROWS else BLOCK
 

@@ -8,6 +8,7 @@ ctypedef fused cell:
 cdef enum:
     PREFETCH_BYTES = 512
     PREFETCH_ROWS = 4
+    PREFETCH_CELLS = 192 // REAL_BYTES  # the CPU cannot follow a whole vector of rows by itself
 
 
 cdef struct Table:
@@ -138,55 +139,47 @@ cdef inline vector is_label(vector labels, vector classes) noexcept nogil:
     return if_less(absolute(subtract(labels, classes)), splat(0.5), splat(1), zero())
 
 
-cdef inline void load_whole_vectors(
-    Table table, const char* row, index vectors, real* target
-) noexcept nogil:
-    cdef index v
-    if not dense(&table):
-        for v in range(vectors):
-            store(target + v * LANES, read_cell_by_cell(&table, row, v * LANES))
-    else:
-        for v in range(vectors):
-            store(target + v * LANES, read_dense(&table, row, v * LANES, False))
-
-
-cdef void load_row(const Table* table, index number, real* target) noexcept nogil:
-    """Load one row, with zeros up to the end of its last vector."""
-    cdef const char* row = row_address(table, number)
+cdef inline void load_cells(const Table* table, const char* row, real* target) noexcept nogil:
+    """Load a row's cells, with zeros up to the end of its last vector."""
     cdef index v, last = vectors_for(table.columns) - 1
-    cdef real label
-    if table.classes:
-        label = read_cell(table, row, 0)
-        for v in range(vectors_for(table.classes)):
-            store(target + v * LANES, is_label(splat(label - v * LANES), load(LANE_NUMBERS)))
-    elif table.columns == 1:
-        store(target, keep_first(splat(read_cell(table, row, 0)), 1, zero()))
+    if not dense(table):
+        for v in range(last):
+            store(target + v * LANES, read_cell_by_cell(table, row, v * LANES))
+    elif needs_no_conversion(table):
+        for v in range(last):
+            store(target + v * LANES, load(<const real*>row + v * LANES))
     else:
-        load_whole_vectors(table[0], row, last, target)
-        store(target + last * LANES, keep_first(
-            read_vector(table, row, last * LANES), table.columns - last * LANES, zero()
-        ))
+        for v in range(last):
+            store(target + v * LANES, read_dense(table, row, v * LANES, False))
+    store(target + last * LANES, keep_first(
+        read_vector(table, row, last * LANES), table.columns - last * LANES, zero()
+    ))
+
+
+cdef void load_row(const Table* source, index number, real* target) noexcept nogil:
+    cdef const char* row = row_address(source, number)
+    cdef Table table
+    cdef index v
+    cdef real label
+    if source.classes:
+        label = read_cell(source, row, 0)
+        for v in range(vectors_for(source.classes)):
+            store(target + v * LANES, is_label(splat(label - v * LANES), load(LANE_NUMBERS)))
+    elif source.columns == 1:
+        store(target, keep_first(splat(read_cell(source, row, 0)), 1, zero()))
+    else:
+        table = source[0]  # a copy, which no store can alias
+        load_cells(&table, row, target)
 
 
 cdef void load_rows(
     const Table* source, const uint32_t* order, index start, index count, real* target, index step
 ) noexcept nogil:
-    """Load rows that are to lie `step` apart. Lanes past the last column hold zero."""
-    cdef Table table = source[0]  # a copy, which no store can alias
-    cdef index p, v, last = vectors_for(table.columns) - 1
-    cdef const char* row
-    if not in_kernel_form(&table):
-        for p in range(count):
-            load_row(source, row_number(order, start + p), target + p * step)
-        return
+    """Load rows that are to lie `step` apart."""
+    cdef Table table = source[0]
+    cdef index p
     for p in range(count):
-        row = row_address(&table, row_number(order, start + p))
-        for v in range(last):
-            store(target + v * LANES, load(<const real*>row + v * LANES))
-        store(target + last * LANES, keep_first(
-            read_vector(&table, row, last * LANES), table.columns - last * LANES, zero()
-        ))
-        target += step
+        load_cells(&table, row_address(&table, row_number(order, start + p)), target + p * step)
 
 
 cdef inline const real* fetch_row(const Table* table, index number, real* spare) noexcept nogil:
@@ -283,7 +276,7 @@ cdef void load_by_row(
     cdef const real* staged_rows[LANES]
     cdef vector[LANES] staged
     cdef const real* highest = NULL
-    cdef index lane, column = 0
+    cdef index lane, column = 0, cell_bytes = table.column_stride
     for lane in range(<index>LANES):
         rows[lane] = <const real*>row_address(
             &table, row_number(order, start + min(lane, count - 1))
@@ -291,10 +284,13 @@ cdef void load_by_row(
         highest = max(highest, rows[lane])
     if needs_no_conversion(&table) and <const char*>highest <= table.last_safe_row:
         while column < table.columns:
+            for lane in range(<index>LANES):
+                cpu_prefetch(rows[lane] + column + PREFETCH_CELLS)
             transpose(rows, column, target + column * BLOCK, table.columns - column)
             column += LANES
     while column < table.columns:
         for lane in range(<index>LANES):
+            cpu_prefetch(<const char*>rows[lane] + (column + PREFETCH_CELLS) * cell_bytes)
             staged[lane] = read_vector(&table, <const char*>rows[lane], column)
             staged_rows[lane] = <const real*>&staged[lane]
         transpose(staged_rows, 0, target + column * BLOCK, table.columns - column)
@@ -319,12 +315,24 @@ cdef void load_block(
                 store(target + k * BLOCK + v * LANES, is_label(labels, splat(<real>k)))
 
 
+cdef inline vector poisoned(vector poison, vector value) noexcept nogil:
+    # x * 0 is NaN for NaN and infinity, and OR has a shorter latency than a sum.
+    return bitwise_or(poison, multiply(value, zero()))
+
+
 cdef inline bint all_finite(const real* values, index rows, index vectors) noexcept nogil:
     """Check `vectors` vectors in each of a block's rows."""
-    cdef vector poison = zero()
+    cdef vector poison = zero(), part
     cdef index row, v
-    for row in range(rows):
-        for v in range(vectors):
-            # x * 0 is NaN for NaN and infinity, and OR has a shorter latency than a sum.
-            poison = bitwise_or(poison, multiply(load(values + row * BLOCK + v * LANES), zero()))
+    if vectors == BLOCK // LANES:
+        # The rows' parts are independent, which keeps the chain through `poison` short.
+        for row in range(rows):
+            part = zero()
+            for v in range(<index>BLOCK // LANES):
+                part = poisoned(part, load(values + row * BLOCK + v * LANES))
+            poison = poisoned(poison, part)
+    else:
+        for row in range(rows):
+            for v in range(vectors):
+                poison = poisoned(poison, load(values + row * BLOCK + v * LANES))
     return total_of(poison) == 0

@@ -6,6 +6,7 @@
 cdef enum:
     DEFERRED_BYTES = 32 << 10
     STRETCH = BLOCK // 2
+    REACHES = STRETCH + 2
 
 
 cdef struct Plan:
@@ -25,6 +26,7 @@ cdef struct Plan:
     real* nets
     real* steps
     real* overlaps  # x_q . x_p
+    double[REACHES] reaches  # how many times momentum has applied a step, by its age
 
 
 cdef bint packs_transposed(const Plan* plan, const Link* link) noexcept nogil:
@@ -99,7 +101,7 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
     cdef index first_layer = topology.layers[0].units * padded(topology.layers[1].units)
     plan.move = move
     plan.deferred = (
-        move == PLAIN and first_layer * REAL_BYTES > DEFERRED_BYTES and run.data.count >= STRETCH
+        move != FULL and first_layer * REAL_BYTES > DEFERRED_BYTES and run.data.count >= STRETCH
         and topology.layers[1].units > LANES
     )
     plan.reads_inputs = not plan.deferred
@@ -120,6 +122,9 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
     if plan.deferred:
         plan.steps = plan.nets + panel_count(topology) * STRETCH * BLOCK
         plan.overlaps = plan.steps + panel_count(topology) * STRETCH * BLOCK
+        plan.reaches[0] = 0
+        for number in range(<index>REACHES - 1):
+            plan.reaches[number + 1] = 1 + run.constants.momentum * plan.reaches[number]
     plan.deltas, plan.targets = plan.values + 2 * slots, plan.values + 3 * slots
     plan.backward, plan.backward_count, size = plan.forward + 2 * topology.link_count, 0, slots
     for number in range(topology.link_count):
@@ -174,6 +179,8 @@ cdef void exchange(
                               packs)
             continue
         if product.dots:
+            if packs:
+                clear(packed, units * product.stride)  # the padding, where NaN may be left
             exchange_columns(flat + link.weights, packed, product.stride, units, product.columns,
                              packs)
         else:
@@ -185,9 +192,6 @@ cdef void exchange(
 
 
 cdef void exchange_state(const Plan* plan, const Run* run, bint packs) noexcept nogil:
-    if packs:
-        # The padding must be zero, and a slice that diverged may have left NaN there.
-        clear(plan.packed, plan.online.steps * (1 if plan.move == PLAIN else 2))
     exchange(plan, run.model.topology, run.model.parameters, 0, packs)
     if plan.move != PLAIN:
         exchange(plan, run.model.topology, run.state, plan.online.steps, packs)

@@ -125,6 +125,11 @@ cdef inline Move online_move(const Run* run) noexcept nogil:
     return MOMENTUM if run.constants.momentum else PLAIN
 
 
+cdef inline index changing_rows(const Run* run) noexcept nogil:
+    """The rows of state that an iteration can change."""
+    return 0 if run.schedule.online and online_move(run) == PLAIN else run.state_rows
+
+
 cdef inline void prime(Run* run, const real* parameters, Errors errors) noexcept nogil:
     copy(run.checked, parameters, run.model.topology.parameter_count)
     run.errors, run.primed = errors, True

@@ -54,10 +54,8 @@ cdef Data stage_columns(const Data* data, const Block* block, Arena* arena) noex
 
 
 cdef Table copy_by_rows(Table table, real* cells) noexcept nogil:
-    cdef index row, classes = table.classes
-    table.classes = 0  # labels stay labels
-    for row in range(table.rows):
-        load_row(&table, row, cells + row * table.columns)
+    cdef index classes = table.classes  # labels stay labels
+    load_rows(&table, NULL, 0, table.rows, cells, table.columns)
     table = staged_table(cells, table.rows, table.columns, table.columns, 1)
     table.classes, table.last_safe_row = classes, row_address(&table, table.rows - 1)
     return table

@@ -4,6 +4,9 @@
 # or ends unsound. After an unsound slice the run turns `careful` and replays in slices of one
 # iteration, so it stops on its last finite one and pays for no check until then.
 
+cdef enum:
+    THINNED_AT_ONCE = 256
+
 cdef double LARGEST_MEAN_SQUARE = 1e38 if REAL_BYTES == 4 else 1e40
 cdef double MODEST_PARAMETER = 1e4
 cdef int64_t FOREVER = 1LL << 61
@@ -24,17 +27,26 @@ cdef void begin_call(
 
 
 cdef inline index snapshot_size(const Run* run) noexcept nogil:
-    return (run.state_rows + 2) * parameter_stride(run.model.topology)
+    return (changing_rows(run) + 2) * parameter_stride(run.model.topology)
+
+
+cdef void keep_every_other(real* points, index kept) noexcept nogil:
+    """By way of a buffer, since the compiler cannot vectorise a copy that overlaps."""
+    cdef real[THINNED_AT_ONCE] buffer
+    cdef index i, count, start = 0
+    while start < kept:
+        count = min(<index>THINNED_AT_ONCE, kept - start)
+        for i in range(count):
+            buffer[i] = points[2 * (start + i)]
+        copy(points + start, buffer, count)
+        start += count
 
 
 cdef void thin_history(Run* run) noexcept nogil:
     cdef History* history = &run.history
-    cdef index row, point
+    cdef index row
     for row in range(3 if run.goals.validation else 1):
-        for point in range(history.capacity // 2):
-            history.points[row * history.capacity + point] = (
-                history.points[row * history.capacity + 2 * point]
-            )
+        keep_every_other(history.points + row * history.capacity, history.capacity // 2)
     run.progress.recorded, history.stride = history.capacity // 2, 2 * history.stride
 
 
@@ -51,7 +63,7 @@ cdef void open_slice(Run* run, Snapshot* snapshot) noexcept nogil:
     copy(snapshot.arrays, run.model.parameters, stride)
     if run.goals.validation:
         copy(snapshot.arrays + stride, run.best, stride)
-    copy(snapshot.arrays + 2 * stride, run.state, run.state_rows * stride)
+    copy(snapshot.arrays + 2 * stride, run.state, changing_rows(run) * stride)
     run.primed = still_primed(run)
 
 
@@ -61,19 +73,20 @@ cdef void roll_back(Run* run, const Snapshot* snapshot) noexcept nogil:
     copy(run.model.parameters, snapshot.arrays, stride)
     if run.goals.validation:
         copy(run.best, snapshot.arrays + stride, stride)
-    copy(run.state, snapshot.arrays + 2 * stride, run.state_rows * stride)
+    copy(run.state, snapshot.arrays + 2 * stride, changing_rows(run) * stride)
 
 
 cdef bint sound(const Run* run, Workspace* workspace) noexcept nogil:
     cdef index v, vectors = vectors_for(run.model.topology.parameter_count)
-    cdef vector largest = zero()
-    if run.stop == DIVERGED or not all_finite(run.model.parameters, 1, vectors):
+    cdef vector value, largest = zero(), poison = zero()
+    for v in range(vectors):
+        value = load(run.model.parameters + v * LANES)
+        largest, poison = maximum(largest, absolute(value)), poisoned(poison, value)
+    if run.stop == DIVERGED or total_of(poison) != 0:
         return False
     # An overflow in Adam's moments would freeze a weight in silence.
     if run.method == ADAM and not all_finite(state_row(run, 1), 1, vectors):
         return False
-    for v in range(vectors):
-        largest = maximum(largest, absolute(load(run.model.parameters + v * LANES)))
     # No pass has seen the last update yet. Only huge weights make it worth one.
     return (
         first_lane(largest_lane(largest)) < MODEST_PARAMETER

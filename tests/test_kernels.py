@@ -179,9 +179,10 @@ def test_backpropagation_on_lanes(update, case, options):
 @pytest.mark.parametrize(
     ("sizes", "shortcuts"), [([300, 70, 3], None), ([190, 129, 9, 4], "all"), ([500, 33], None)]
 )
-def test_a_deferred_first_layer_is_still_online(update, sizes, shortcuts, dtype):
+@pytest.mark.parametrize("momentum", [0, 0.8])
+def test_a_deferred_first_layer_is_still_online(update, sizes, shortcuts, momentum, dtype):
     case = Case(sizes, "sigmoid", "softmax", shortcuts, True, 71, True, dtype)
-    check_backpropagation(case, update, shuffle=True)
+    check_backpropagation(case, update, momentum=momentum, shuffle=True)
 
 
 RULES = {
