@@ -55,21 +55,22 @@ def plain(array: Array) -> Array:
 def _as_array(name: str, value: Any) -> Array:
     if value is None:
         raise TypeError(f"{name} must be an array of numbers, got None")
-    if hasattr(value, "tocsr"):
+    kind = type(value)  # pandas is slow to deny an attribute, and grants one for each column
+    if hasattr(kind, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, but must be dense: pass {name}.toarray()")
     # polars would turn them into counts of days or microseconds.
-    if type(value).__module__.startswith("polars") and any(
-        kind.is_temporal() for kind in getattr(value, "dtypes", ())
+    if kind.__module__.startswith("polars") and any(
+        column.is_temporal() for column in getattr(value, "dtypes", ())
     ):
         raise TypeError(f"{name} holds dates, but must hold real numbers")
     rows = value if isinstance(value, list | tuple) else ()
-    if any(hasattr(kind, "recordmask") for kind in set(map(type, rows))):
+    if any(hasattr(row, "recordmask") for row in set(map(type, rows))):
         value = np.ma.array(value)  # asarray would drop the rows' masks
-    if hasattr(value, "recordmask") and np.ma.is_masked(value):
+    if hasattr(type(value), "recordmask") and np.ma.is_masked(value):
         place = describe_place(np.argwhere(value.mask)[0])
         raise ValueError(f"{name} has a masked cell at {place}: fill it in or drop the row")
     try:
-        return np.asarray(value)
+        return np.asarray(value.to_numpy() if hasattr(kind, "iloc") else value)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from error
 

@@ -1,5 +1,6 @@
 """What the two estimators share: their arguments, the course of a fit, and its attributes."""
 
+import contextlib
 import warnings
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
@@ -306,6 +307,11 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, X: Any) -> Array:
         """What `model_` predicts, with a column for each output."""
         model = self.model_
+        # The model's own checks cost far less. What they refuse gets scikit-learn's message.
+        plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _INPUT_CHECKS["dtype"]
+        if plain and not hasattr(self, "feature_names_in_"):
+            with contextlib.suppress(ValueError):
+                return outputs(model, X)
         return outputs(model, validate_data(self, X, reset=False, **_INPUT_CHECKS))
 
     def __sklearn_is_fitted__(self) -> bool:
