@@ -18,6 +18,10 @@ ACTIVATIONS = {
 }
 
 
+cdef inline bint is_rectifier(Activation kind) noexcept nogil:
+    return kind == RELU or kind == LEAKY_RELU
+
+
 cdef inline vector activate(Activation kind, vector net) noexcept nogil:
     """f(net). Softmax needs its whole layer, so it passes through here unchanged."""
     if kind == SIGMOID:
@@ -175,6 +179,8 @@ cdef void activate_rows(
         activate_each(SIGMOID, values, rows, step, vectors)
     elif kind == TANH:
         activate_each(TANH, values, rows, step, vectors)
+    elif kind == SOFTSIGN:
+        activate_each(SOFTSIGN, values, rows, step, vectors)
     elif kind != LINEAR:
         activate_each(kind, values, rows, step, vectors)
 

@@ -100,7 +100,7 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
                 product.activation = kind
             multiply_forward(&product)
             product.biases, product.accumulates = NULL, True
-    if kind != RELU:
+    if not is_rectifier(kind):
         activate_block(kind, product.result, product.rows, vectors_for(step.block.count))
 
 

@@ -38,7 +38,7 @@ cdef void take_bundle(
             rows.step = padded(link.source.units) | LANES
             # With one link above them, deltas can replace values that nothing will read again.
             rows.values = rows.deltas = take_zeros(arena, padded(bundle.height) * rows.step)
-            if link.hidden and (not link.topmost or has_rare_slope(link.source.activation)):
+            if link.hidden and not link.topmost:
                 rows.deltas = take_zeros(arena, padded(bundle.height) * rows.step)
     bundle.own_inputs = bundle.layers[0]
 
@@ -78,10 +78,10 @@ cdef void forward_hidden(
         product.accumulates = number > layer.first_link
         if number == layer.first_link:
             product.biases = parameters + layer.biases
-        if link.adjacent and layer.activation == RELU:
-            product.activation = RELU
+        if link.adjacent:
+            product.activation = layer.activation
         multiply_general(&product)
-    if layer.activation != RELU:
+    if not is_rectifier(layer.activation):
         activate_rows(layer.activation, target.values, count, target.step, vectors_for(layer.units))
 
 

@@ -250,5 +250,5 @@ cdef bint predict_row(
                                   model.parameters + link.target.biases, values)
         multiply_row(&product, &unused, STILL)
     finish_outputs(topology, values)
-    write_predictions(model, values + topology.output.slot, 1, 1, predictions, 0, doubles)
+    write_row(model, values + topology.output.slot, predictions, doubles)
     return True

@@ -99,30 +99,6 @@ cdef inline Sweep prediction_sweep(
     return sweep
 
 
-cdef inline void write_outputs(
-    const Model* model, const real* values, index unit_stride, index patterns, cell* target
-) noexcept nogil:
-    """Write output values in the user's units, a row for each pattern."""
-    cdef index p, unit, units = model.topology.output.units
-    cdef double mean = 0, scale = 1
-    for unit in range(units):
-        if model.targets.means:
-            mean, scale = model.targets.means[unit], model.targets.scales[unit]
-        for p in range(patterns):
-            target[p * units + unit] = values[unit * unit_stride + p] * scale + mean
-
-
-cdef void write_predictions(
-    const Model* model, const real* values, index unit_stride, index patterns, void* predictions,
-    index first, bint doubles,
-) noexcept nogil:
-    first *= model.topology.output.units
-    if doubles:
-        write_outputs(model, values, unit_stride, patterns, <double*>predictions + first)
-    else:
-        write_outputs(model, values, unit_stride, patterns, <float*>predictions + first)
-
-
 cdef void load_targets(
     const Data* data, const uint32_t* order, index start, const Block* block
 ) noexcept nogil:
@@ -193,8 +169,7 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
         forward_block(topology, sweep.parameters, &block, crew)
         if sweep.predictions:
             activate_outputs(topology, &block)
-            write_predictions(sweep.model, values_of(&block, topology.output), BLOCK, block.count,
-                              sweep.predictions, start, sweep.predicts_doubles)
+            write_block(sweep.model, &block, sweep.predictions, start, sweep.predicts_doubles)
         else:
             load_targets(sweep.data, sweep.order, start, &block)
             score_block(sweep, &block, &tally)

@@ -40,7 +40,7 @@ cdef struct Product:
     bint accumulates  # add to what `result` holds
     const real* biases  # or NULL. FORWARD has one for each row, and GENERAL for each column
     # With values, laid out like the result, that is multiplied by the activation's derivative.
-    # Without, only ReLU is applied here.
+    # Without, the activation is applied if it is a rectifier.
     const real* values
     Activation activation
 
@@ -109,8 +109,14 @@ cdef inline void finish_tile(
         store_tile(TANH, True, result, values, step, sums, rows, vectors, LANES)
     elif values and kind == SIGMOID:
         store_tile(SIGMOID, True, result, values, step, sums, rows, vectors, LANES)
+    elif values and kind == LEAKY_RELU:
+        store_tile(LEAKY_RELU, True, result, values, step, sums, rows, vectors, LANES)
+    elif values and kind == SOFTSIGN:
+        store_tile(SOFTSIGN, True, result, values, step, sums, rows, vectors, LANES)
     elif use != BACKWARD and kind == RELU:
         store_tile(RELU, False, result, NULL, step, sums, rows, vectors, LANES)
+    elif use != BACKWARD and kind == LEAKY_RELU:
+        store_tile(LEAKY_RELU, False, result, NULL, step, sums, rows, vectors, LANES)
     else:
         store_tile(LINEAR, False, result, NULL, step, sums, rows, vectors, LANES)
 
@@ -228,28 +234,9 @@ cdef void multiply_gradient(const Product* product) noexcept nogil:
     multiply_matrices(GRADIENT, product)
 
 
-cdef void apply_rare_slopes(const Product* product, index step) noexcept nogil:
-    """These derivatives take a pass of their own, which keeps the tiles' code small."""
-    cdef index row, v, at
-    for row in range(product.rows):
-        for v in range(vectors_for(product.columns)):
-            at = row * step + v * LANES
-            store(product.result + at, times_slope(
-                product.activation, load(product.values + at), load(product.result + at)
-            ))
-
-
-cdef inline bint has_rare_slope(Activation kind) noexcept nogil:
-    return kind == LEAKY_RELU or kind == SOFTSIGN
-
-
 cdef void multiply_backward(const Product* product) noexcept nogil:
     multiply_matrices(BACKWARD, product)
-    if has_rare_slope(product.activation):
-        apply_rare_slopes(product, BLOCK)
 
 
 cdef void multiply_general(const Product* product) noexcept nogil:
     multiply_matrices(GENERAL, product)
-    if has_rare_slope(product.activation):
-        apply_rare_slopes(product, product.steps.result)

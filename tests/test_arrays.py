@@ -72,7 +72,10 @@ def everything(inputs, targets, weights, scaled):
     trainer.set_data(inputs, targets)
     many = bp.train_many([trainer], 2)[0]
     adam = bp.Adam(network, inputs, targets).train(2, validation=(inputs, targets, weights))
+    # Long enough for the table to be staged, and then too short.
+    short_batches = bp.Adam(network, inputs, targets, batch_size=3, shuffle=False)
     return [
+        [short_batches.train(iterations).error for iterations in (5, 1)],
         many.error,
         dict(adam.history),
         network.predict(inputs),
@@ -195,6 +198,12 @@ def test_the_index_of_a_series_is_not_taken_for_column_names():
     inputs = pd.DataFrame([[0.1], [0.2], [0.3]])  # its column and its first row are both called 0
     network = bp.Adam(bp.Network([1, 1]), inputs, inputs).network
     assert network.evaluate(inputs[0], inputs[0]) == network.evaluate(inputs, inputs)
+
+
+def test_columns_may_be_named_like_attributes():
+    frame = pd.DataFrame({"tocsr": [0.0, 1.0], "recordmask": [1.0, 0.0]})
+    network = bp.Network([2, 1], seed=0)
+    assert_array_equal(network.predict(frame), network.predict(frame.to_numpy()))
 
 
 def test_polars_dates_are_refused():

@@ -119,27 +119,31 @@ def test_input_jacobian_agrees_with_central_differences(case):
     np.testing.assert_allclose(case.network.input_jacobian(case.X[0]), expected[0], atol=1e-5)
 
 
-def run(trainer, iterations, on_lanes):
+def run(trainer, iterations, on_lanes, others=()):
     if on_lanes:
         assert trainer._run.lane_key is not None
-        return bp.train_many([trainer], iterations)[0]
+        return bp.train_many([*others, trainer], iterations, threads=1)[-1]
     return trainer.train(iterations)
 
 
 def check_backpropagation(
     case, update, size=32, momentum=0, nesterov=False, l2=0, average=False, shuffle=False,
-    on_lanes=False,
+    on_lanes=False, company=0,
 ):  # fmt: skip
     online = update.startswith("online")
     summed = 1 if online else size if update == "minibatch" else len(case.X)
     average = average and not online
     rate = 0.1 / max(case.network.layers) / (1 if average else min(summed, len(case.X)))
-    trainer = bp.Backpropagation(
-        case.network, case.X, case.Y, learning_rate=rate, momentum=momentum, nesterov=nesterov,
-        update=update, batch_size=size if update == "minibatch" else None, average=average,
-        shuffle=shuffle, l2=l2, **case.keywords,
+    *others, trainer = (
+        bp.Backpropagation(
+            network, case.X, case.Y, learning_rate=rate / (1 + place), momentum=momentum,
+            nesterov=nesterov, update=update, batch_size=size if update == "minibatch" else None,
+            average=average, shuffle=shuffle, l2=l2, **case.keywords,
+        )
+        for place in range(company, -1, -1)
+        for network in [case.network.copy() if place else case.network]
     )  # fmt: skip
-    run(trainer, 2, on_lanes)
+    run(trainer, 2, on_lanes, others)
     reference.backpropagate(
         case.twin, case.groups(2, summed, shuffle), case.X, case.Y, case.weights, rate, momentum,
         nesterov, l2, average, update == "online-immediate",
@@ -173,6 +177,27 @@ def test_backpropagation(update, case, options):
 @given(case=cases(widths=SMALL).filter(lambda case: len(case.X) <= 32), options=OPTIONS)
 def test_backpropagation_on_lanes(update, case, options):
     check_backpropagation(case, update, **options, on_lanes=True)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_every_edge_of_a_bundle(width, dtype):
+    """Very short batches go in bundles, and so do longer ones through a single wide layer."""
+    for size, hidden, shortcuts in zip((1, 2, 3, 5, 7, 9), HIDDEN, [None, "all"] * 3, strict=True):
+        case = Case([width, 34, width, width], hidden, "tanh", shortcuts, 0, 17, size > 3, dtype)
+        check_backpropagation(case, "minibatch", size, momentum=0.5, l2=0.01, shuffle=size == 2)
+    case = Case([width, 200, 1], "tanh", "linear", None, 0, 150, 0, dtype)
+    check_backpropagation(case, "minibatch", 65 + width // 2)
+
+
+@every_update
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"momentum": 0.6}, {"momentum": 0.6, "nesterov": True, "l2": 0.05}], ids=str
+)
+def test_a_full_load_of_tiny_networks(update, shuffle, options, dtype):
+    """The last of them rides on the second deck, where there is one."""
+    case = Case([2, 2, 2], "tanh", "softmax" if shuffle else "sigmoid", None, 1, 7, True, dtype)
+    check_backpropagation(case, update, 3, shuffle=shuffle, on_lanes=True, company=127, **options)
 
 
 @pytest.mark.parametrize("update", ["online", "online-immediate"])

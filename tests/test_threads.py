@@ -63,8 +63,14 @@ def test_minibatches(method, shape, batch_size, recruited, dtype):
     check_training(method, layers, patterns, recruited, **keywords)
 
 
-def test_levenberg_marquardt(recruited):
-    check_training("levenberg-marquardt", [8, 12, 2], 30_000, recruited, iterations=1)
+@pytest.mark.parametrize(("layers", "patterns"), [([8, 12, 2], 30_000), ([8, 40, 22, 2], 300)])
+def test_levenberg_marquardt(layers, patterns, recruited):
+    check_training("levenberg-marquardt", layers, patterns, recruited, iterations=2)
+
+
+def test_short_updates_with_and_without_helpers(recruited):
+    """There are enough of them to try both ways, and then to follow the quicker."""
+    check_training("adam", [300, 260, 3], 75, recruited, batch_size=4)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
