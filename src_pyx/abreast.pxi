@@ -65,8 +65,10 @@ cdef inline void score_abreast(
     times_slopes(lanes.scoring.slope, values, factors, vectors)
     for v in range(vectors):
         place = place_of(abreast, v)
-        signal = score_vector(LINEAR, scales, values[v], load(targets + place),
-                              load(sample_weights + place), &lanes.tallies[abreast.first + v], False)
+        signal = score_vector(
+            LINEAR, scales, values[v], load(targets + place), load(sample_weights + place),
+            &lanes.tallies[abreast.first + v], False,
+        )
         store(abreast.link.deltas + unit * BLOCK + place, multiply(signal, factors[v]))
 
 
@@ -131,8 +133,9 @@ cdef inline void backward_abreast(
     link = &abreast.link
     for _source in range(link.sources):
         for v in range(vectors):
-            held[v] = source_value(&abreast, values, v, shared)
-            sums[v] = load(results + place_of(&abreast, v)) if hidden and not link.topmost else zero()
+            held[v], sums[v] = source_value(&abreast, values, v, shared), zero()
+            if hidden and not link.topmost:
+                sums[v] = load(results + place_of(&abreast, v))
         for unit in range(link.units):
             for v in range(vectors):
                 before = load(weights + place_of(&abreast, v))

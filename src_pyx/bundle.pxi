@@ -1,5 +1,5 @@
 # The forward, delta and gradient loops for a bundle: a few patterns that each have a row, with a
-# layer's units across the lanes. It transposes nothing, and a short mini-batch leaves no lane empty.
+# layer's units across the lanes. It transposes nothing, and a short batch leaves no lane empty.
 #
 # The output layer is often narrow, so it stays in a block's rows, with the patterns across the
 # lanes. The links into it are read "turned": one row of weights for each output.
@@ -152,7 +152,9 @@ cdef void gather_bias_slopes(
         multiply_general(&product)
 
 
-cdef void send_deltas(const Bundle* bundle, const real* parameters, const Link* link) noexcept nogil:
+cdef void send_deltas(
+    const Bundle* bundle, const real* parameters, const Link* link
+) noexcept nogil:
     cdef const Rows* source = rows_of(bundle, link.source)
     cdef const Rows* target = rows_of(bundle, link.target)
     cdef index sources = link.source.units, units = link.target.units

@@ -64,5 +64,5 @@ cdef double bundle_cost(const Topology* topology, index patterns) noexcept nogil
         if link.target == topology.output:
             cost += units * (1.25 * vectors_for(sources) * (2 + link.hidden) + 3)
         else:
-            cost += sources * (2.5 * vectors_for(units) + (2 * vectors_for(units) + 3) * link.hidden)
+            cost += sources * (vectors_for(units) * (2.5 + 2 * link.hidden) + 3 * link.hidden)
     return patterns * cost

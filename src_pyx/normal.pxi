@@ -36,7 +36,7 @@ cdef inline real* sheet_of(const Sheets* sheets, index number) noexcept nogil:
 cdef index count_normal_shards(index size, index errors) noexcept nogil:
     cdef index shards = 1
     while (
-        size <= SHARDED_PARAMETERS and shards < MAX_SHARDS and errors >= 4 * shards * SHARD_PATTERNS
+        size <= SHARDED_PARAMETERS and shards < MAX_SHARDS and errors >= 8 * shards * SHARD_PATTERNS
         and errors * size * size >= 32 * shards * SHARD_WORK
         and 2 * shards * size * size <= SHARD_GRADIENTS
     ):

@@ -7,8 +7,8 @@
 #
 # The first layer's pass is most of the work, so all but FULL updates take it off the chain. The
 # next pattern's net inputs are found under the weights that this pattern would leave if its deltas
-# were zero, and then corrected by its step times the two patterns' overlap, x . x'. The pass goes in
-# three parts, each where the chain has to wait.
+# were zero, and then corrected by its step times the two patterns' overlap, x . x'. The pass goes
+# in three parts, each where the chain has to wait.
 
 cdef inline vector dot_held(
     const real* weights, index rows, const vector* operand, index vectors, index most
@@ -140,8 +140,8 @@ cdef inline vector score_shallow(
         )
         store(net.outputs + v * LANES, value)
     if units <= LANES and net.output != SOFTMAX:
-        delta = score_vector(net.scoring.slope, net.scoring.scales, value, load(net.targets), weight,
-                             tally, True)
+        delta = score_vector(net.scoring.slope, net.scoring.scales, value, load(net.targets),
+                             weight, tally, True)
         store(net.deltas, delta)
     else:
         finish_outputs(net.topology, net.values)
@@ -226,7 +226,8 @@ cdef inline Errors shallow_loop(
     ahead.weights, ahead.earlier = plan.forward[0].weights, pattern
     ahead.following, ahead.rows = pattern, inputs if move == PLAIN else 0
     for v in range(vectors):
-        hidden[v], ahead.steps[v], ahead.nets[v] = load(net.lower_biases + v * LANES), zero(), zero()
+        hidden[v] = load(net.lower_biases + v * LANES)
+        ahead.steps[v] = ahead.nets[v] = zero()
     combine_rows(STILL, &net.online, ahead.weights, vectors * LANES, inputs, pattern, NULL,
                  ahead.steps, hidden, vectors)
     for position in range(1, data.count + 1):
@@ -247,9 +248,8 @@ cdef inline Errors shallow_loop(
         if position % BLOCK == 0 or position == data.count:
             settle(&errors, &tally, run.loss)
             tally = empty_tally()
-            if position < data.count and interrupted(
-                workspace.crew, 0, &workspace.blocks.unpolled, 4 * BLOCK * pattern_work(net.topology)
-            ):
+            if position < data.count and interrupted(workspace.crew, 0, &workspace.blocks.unpolled,
+                                                     4 * BLOCK * pattern_work(net.topology)):
                 break
     look_ahead(&ahead, &net.online, move, 0, 4, vectors)
     return errors

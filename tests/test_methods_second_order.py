@@ -105,7 +105,7 @@ def test_bayesian_form_over_several_strips(monkeypatch, strip):
 
 
 @pytest.mark.parametrize(
-    ("layers", "count"), [([1, 1], 1), ([5, 9, 1], 513), ([6, 8, 1], 70), ([9, 31, 3], 1500)]
+    ("layers", "count"), [([1, 1], 1), ([5, 9, 1], 513), ([6, 8, 1], 70), ([9, 31, 3], 1400)]
 )
 def test_normal_equations_at_the_edges_of_panels(layers, count, instruction_set, dtype):
     generator = np.random.default_rng(count)
@@ -167,7 +167,7 @@ def test_marquardt_memory_does_not_grow_with_the_patterns():
         finally:
             tracemalloc.stop()
 
-    assert peak(100_000) < 1.1 * peak(5_000) < 2e6
+    assert peak(400_000) < 1.1 * peak(100_000) < 2e6  # both have the most shards
 
 
 def test_marquardt_parameter_limit():
