@@ -5,7 +5,7 @@
 # lanes. The links into it are read "turned": one row of weights for each output.
 
 cdef struct Rows:
-    # One layer's, a row for each pattern. Lanes past the last unit hold any finite value.
+    # One layer's, a row for each pattern. Lanes past the last unit hold anything.
     real* values
     real* deltas
     index step
@@ -85,6 +85,15 @@ cdef void forward_hidden(
         activate_rows(layer.activation, target.values, count, target.step, vectors_for(layer.units))
 
 
+cdef inline void clear_spare_lanes(const Rows* rows, index count, index units) noexcept nogil:
+    """A dot product multiplies them by zero, which is not enough if they have overflowed."""
+    cdef index _p, left = units % LANES
+    cdef real* cells = rows.values + units - left
+    for _p in range(count if left else 0):
+        store(cells, keep_first(load(cells), left, zero()))
+        cells += rows.step
+
+
 cdef void forward_bundle(const Bundle* bundle, const real* parameters) noexcept nogil:
     """Activates hidden units, and leaves the output layer's net inputs in the block."""
     cdef const Topology* topology = bundle.topology
@@ -99,6 +108,7 @@ cdef void forward_bundle(const Bundle* bundle, const real* parameters) noexcept 
     for number in range(output.first_link, output.end_link):
         link = &topology.links[number]
         source = rows_of(bundle, link.source)
+        clear_spare_lanes(source, count, link.source.units)
         product = product_of(parameters + link.weights, source.values, nets, output.units,
                              link.source.units, count)
         product.steps = Steps(link.source.units, 1, source.step, BLOCK)

@@ -1,8 +1,10 @@
 # Levenberg-Marquardt's solve, by Cholesky's method on the tiles. NumPy offers only LU, which takes
 # several times as long, and whose sums depend on the number of BLAS threads.
 #
-# A = U'U is worked out a band of rows at a time. A row waits as U'U - A, so that the products only
-# ever add. The right side rides along as one more column, which does the forward substitution.
+# A = U'SU is worked out a band of rows at a time. S is a diagonal of signs: rounding often leaves a
+# float32 J'J a little indefinite, and its steps are still good. A row waits as U'SU - A, so that
+# the products only ever add. The right side rides along as one more column, which does the forward
+# substitution.
 
 cdef enum:
     BAND = 48  # a whole number of tiles of either height, and of vectors
@@ -12,6 +14,8 @@ cdef enum:
 
 cdef struct Factor:
     real* cells
+    real* signs
+    real* signed_band  # the band's columns of SU, for each finished row
     index size
     index step  # between rows
     index first  # of the band
@@ -23,12 +27,12 @@ cdef inline void add_rows(
     index columns,
 ) noexcept nogil:
     """Add what `depth` finished rows, from `start` on, give to a rectangle of waiting ones."""
-    cdef const real* finished = factor.cells + start * factor.step
     cdef Product product = product_of(
-        finished + row, finished + column, factor.cells + row * factor.step + column, rows, depth,
-        columns,
+        factor.signed_band + start * BAND + row - factor.first,
+        factor.cells + start * factor.step + column, factor.cells + row * factor.step + column,
+        rows, depth, columns,
     )
-    product.steps, product.accumulates = Steps(1, factor.step, factor.step, factor.step), True
+    product.steps, product.accumulates = Steps(1, BAND, factor.step, factor.step), True
     multiply_general(&product)
 
 
@@ -41,8 +45,15 @@ cdef void add_finished_bands(void* job, index task, index _thread) noexcept nogi
                  min(<index>TASK_COLUMNS, padded(factor.size + 1) - column))
 
 
+cdef inline void copy_signed(const Factor* factor, index row) noexcept nogil:
+    cdef const real* cells = factor.cells + row * factor.step + factor.first
+    cdef index column
+    for column in range(factor.end - factor.first):
+        factor.signed_band[row * BAND + column] = factor.signs[row] * cells[column]
+
+
 cdef bint finish_band(const Factor* factor) noexcept nogil:
-    """Returns False if the matrix is not positive definite."""
+    """Returns False if the matrix is singular."""
     cdef index row, column, v, end = padded(factor.size + 1)
     cdef real* cells
     cdef vector scale
@@ -50,19 +61,23 @@ cdef bint finish_band(const Factor* factor) noexcept nogil:
         cells, column = factor.cells + row * factor.step, row // LANES * LANES
         if row > factor.first:
             add_rows(factor, factor.first, row - factor.first, row, 1, column, end - column)
-        if not cells[row] < 0:
+        if not (cells[row] < 0 or cells[row] > 0):
             return False
-        scale = splat(-1 / sqrt(-cells[row]))
+        factor.signs[row] = 1 if cells[row] < 0 else -1
+        scale = splat(-factor.signs[row] / sqrt(-factor.signs[row] * cells[row]))
         for v in range(column // LANES, end // LANES):
             store(cells + v * LANES, multiply(load(cells + v * LANES), scale))
+        copy_signed(factor, row)
     return True
 
 
 cdef bint factorise(Factor* factor, Crew* crew) noexcept nogil:
-    cdef index unpolled = 0
+    cdef index row, unpolled = 0
     factor.end = 0
     while factor.end < factor.size:
         factor.first, factor.end = factor.end, min(factor.end + BAND, factor.size)
+        for row in range(factor.first):
+            copy_signed(factor, row)
         share(crew, add_finished_bands, factor,
               groups_of(factor.size + 1 - factor.first, TASK_COLUMNS))
         if not finish_band(factor) or interrupted(crew, 0, &unpolled, factor.size * factor.first):
@@ -74,19 +89,19 @@ def solve_normal_equations(
     const double[:, :] upper, const double[::1] extra_diagonal, const double[::1] right,
     index threads,
 ):
-    """Solve (A + diag(extra_diagonal)) x = right, from A's upper triangle.
-
-    Returns None if that matrix is not positive definite.
-    """
+    """Solve (A + diag(extra_diagonal)) x = right, from A's upper triangle. None if singular."""
     cdef index row, column, size = right.shape[0], step = padded(size + 1) | LANES
     if not size == upper.shape[0] == upper.shape[1] == extra_diagonal.shape[0]:
         raise ValueError("the arrays' shapes do not agree")
     result = numpy.empty(size, DTYPE)
-    cdef real[::1] cells = aligned_zeros(size * step), solution = result
-    cdef Factor factor = Factor(&cells[0], size, step, 0, 0)
+    cdef real[::1] cells = aligned_zeros(size * (step + 1 + BAND)), solution = result
+    cdef Factor factor = Factor(
+        &cells[0], &cells[size * step], &cells[size * (step + 1)], size, step, 0, 0
+    )
     cdef Team team = Team()
     cdef real* line
-    cdef bint definite
+    cdef vector known
+    cdef bint regular
     team.muster(threads, size // (2 * TASK_COLUMNS), size / 6.0 * size * size)
     with nogil:
         enter_kernels(&team.crew)
@@ -95,12 +110,11 @@ def solve_normal_equations(
             for column in range(row, size):
                 line[column] = -upper[row, column]
             line[row], line[size] = line[row] - extra_diagonal[row], -right[row]
-        definite = factorise(&factor, &team.crew)
-        for row in range(size - 1 if definite else -1, -1, -1):
+        regular = factorise(&factor, &team.crew)
+        for row in range(size - 1 if regular else -1, -1, -1):
             line = &cells[row * step]
-            solution[row] = (
-                line[size] - inner_product(line + row + 1, &solution[0] + row + 1, size - row - 1)
-            ) / line[row]
+            known = overlap_of(line + row + 1, &solution[0] + row + 1, size - row - 1)
+            solution[row] = (line[size] - first_lane(known)) / line[row]
         leave_kernels(&team.crew)
     team.dismiss(False)
-    return result if definite else None
+    return result if regular else None

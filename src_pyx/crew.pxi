@@ -151,11 +151,6 @@ cdef class Team:
         """Make every call that uses this team unwind and raise InterruptedError."""
         cpu_atomic_add(&self.crew.cancelled, 1)
 
-    def check(self):
-        """For a long step in Python, on a thread where Ctrl-C does not arrive."""
-        if cancelled(&self.crew):
-            raise InterruptedError("the call was cancelled")
-
     def serve(self, index thread):
         """Work on tasks until the leader's call ends."""
         cdef index spins = 0
@@ -186,7 +181,7 @@ cdef class Team:
         if cancelled(&self.crew):
             if self.crew.watches_signals:
                 raise_pending()
-            self.check()
+            raise InterruptedError("the call was cancelled")
         if exhausted:
             raise MemoryError("there is no memory left for the kernels' scratch space")
         return 0

@@ -1,7 +1,7 @@
 # L-BFGS's vector algebra. BLAS would make its sums depend on the number of threads.
 
-cdef double inner_of(const real[::1] a, const real[::1] b) noexcept nogil:
-    return inner_product(&a[0], &b[0], a.shape[0])
+cdef double inner_product(const real[::1] a, const real[::1] b) noexcept nogil:
+    return first_lane(overlap_of(&a[0], &b[0], a.shape[0]))
 
 
 cdef void add_multiple(real[::1] target, double factor, const real[::1] source) noexcept nogil:
@@ -11,7 +11,7 @@ cdef void add_multiple(real[::1] target, double factor, const real[::1] source) 
 
 
 def inner(const real[::1] a, const real[::1] b):
-    return inner_of(a, b)
+    return inner_product(a, b)
 
 
 def quasi_newton_direction(
@@ -28,13 +28,13 @@ def quasi_newton_direction(
         return result
     with nogil:
         for pair in range(pairs - 1, -1, -1):
-            curvatures[pair] = inner_of(steps[pair], changes[pair])
-            factors[pair] = inner_of(steps[pair], direction) / curvatures[pair]
+            curvatures[pair] = inner_product(steps[pair], changes[pair])
+            factors[pair] = inner_product(steps[pair], direction) / curvatures[pair]
             add_multiple(direction, -factors[pair], changes[pair])
-        scale = curvatures[pairs - 1] / inner_of(changes[pairs - 1], changes[pairs - 1])
+        scale = curvatures[pairs - 1] / inner_product(changes[pairs - 1], changes[pairs - 1])
         for i in range(direction.shape[0]):
             direction[i] *= scale
         for pair in range(pairs):
-            scale = inner_of(changes[pair], direction) / curvatures[pair]
+            scale = inner_product(changes[pair], direction) / curvatures[pair]
             add_multiple(direction, factors[pair] - scale, steps[pair])
     return result

@@ -37,7 +37,7 @@ cdef void open_session(Session* session, const Run* run, Crew* crew) noexcept no
     cdef Arena* arena = &session.workspace.arena
     open_workspace(&session.workspace, run.model.topology, crew, gradient_patterns(run))
     session.snapshot.arrays = take(arena, snapshot_size(run))
-    session.order, session.batcher.turned, session.workspace.patterns = NULL, NULL, run.data
+    session.order, session.batcher.copies, session.workspace.patterns = NULL, NULL, run.data
     if shuffles(run):
         session.order = <uint32_t*>take_bytes(arena, run.data.count * sizeof(uint32_t))
     if run.schedule.online:
@@ -52,14 +52,14 @@ cdef void exchange_copies(Session* session, const Run* run, bint packs) noexcept
     """Some loops train their own layout of the parameters and the state."""
     if run.schedule.online:
         exchange_state(&session.plan, run, packs)
-    elif session.batcher.turned:
+    elif session.batcher.copies:
         exchange_batcher(&session.batcher, run, run.state_rows, packs)
 
 
 cdef void unpack_parameters(Session* session, const Run* run) noexcept nogil:
     if run.schedule.online:
         exchange(&session.plan, run.model.topology, run.model.parameters, 0, False)
-    elif session.batcher.turned:
+    elif session.batcher.copies:
         exchange_batcher(&session.batcher, run, 0, False)
 
 

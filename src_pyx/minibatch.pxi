@@ -6,7 +6,7 @@
 cdef struct Batcher:
     UpdateJob updates
     Bundle bundle
-    real* turned  # the parameters and each row of state, or NULL if blocks are used
+    real* copies  # the parameters and each row of state, or NULL if blocks are used
 
 
 cdef bint prefers_bundles(const Topology* topology, index patterns) noexcept nogil:
@@ -20,7 +20,7 @@ cdef void take_batcher(Batcher* batcher, const Run* run, Workspace* workspace) n
     if not workspace.arena.exhausted and prefers_bundles(topology, group_size(run)):
         take_bundle(&workspace.arena, &batcher.bundle, topology, workspace.blocks, group_size(run))
         # Dots may read a vector's worth of rows past the end of a link.
-        batcher.turned = take_zeros(
+        batcher.copies = take_zeros(
             &workspace.arena, 3 * parameter_stride(topology) + LANES * topology.slots
         )
 
@@ -45,11 +45,11 @@ cdef void exchange_batcher(Batcher* batcher, const Run* run, index rows, bint pa
     cdef const Topology* topology = run.model.topology
     cdef index row, stride = parameter_stride(topology)
     cdef Update* update = &batcher.updates.update
-    exchange_turned(topology, run.model.parameters, batcher.turned, packs)
+    exchange_turned(topology, run.model.parameters, batcher.copies, packs)
     for row in range(rows):
-        exchange_turned(topology, state_row(run, row), batcher.turned + (row + 1) * stride, packs)
-    update.weights, update.first = batcher.turned, batcher.turned + stride
-    update.second = batcher.turned + 2 * stride
+        exchange_turned(topology, state_row(run, row), batcher.copies + (row + 1) * stride, packs)
+    update.weights, update.first = batcher.copies, batcher.copies + stride
+    update.second = batcher.copies + 2 * stride
 
 
 cdef Errors sweep_bundles(const Sweep* sweep, const Bundle* bundle, Crew* crew) noexcept nogil:
@@ -80,7 +80,7 @@ cdef Errors minibatch_pass(
     sweep.parameters = batcher.updates.update.weights
     while sweep.start < run.data.count and not cancelled(workspace.crew):
         sweep.count = min(group_size(run), run.data.count - sweep.start)
-        if batcher.turned:
+        if batcher.copies:
             group = sweep_bundles(&sweep, &batcher.bundle, workspace.crew)
         else:
             group = run_sweep(&sweep, workspace)

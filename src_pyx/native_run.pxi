@@ -54,8 +54,10 @@ cdef class NativeRun:
     def __dealloc__(self):
         free(self.run.ranking)
 
-    def set_patterns(self, Patterns patterns not None):
+    def set_patterns(self, Patterns patterns not None, double largest_input=0):
+        """Online updates need to know the size of the largest input, after scaling."""
         self.patterns, self.run.data, self.run.primed = patterns, &patterns.data, False
+        self.run.has_huge_inputs = largest_input > (1e15 if REAL_BYTES == 4 else 1e150)
 
     cdef Team team_for_call(self):
         return Team() if self.team is None else self.team

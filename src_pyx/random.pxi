@@ -2,7 +2,7 @@
 # and an iteration, so there is no generator state to save, and it is the same on every CPU.
 
 cdef enum:
-    MOST_STREAMS = 2 * BLOCK
+    MOST_STREAMS = 2 * BLOCK  # one for each lane of two decks
 
 
 cdef inline uint64_t next_bits(uint64_t* stream) noexcept nogil:

@@ -60,7 +60,7 @@ cdef enum Move:
     PLAIN  # weight += push
     MOMENTUM  # of the classic kind, with no l2
     FULL  # with l2 or Nesterov's momentum
-    COAST  # as MOMENTUM, but go on with where the next update would take them if it had no slope
+    COAST  # as MOMENTUM, but the loop reads them as a further update with no slope would leave them
     GATHER  # leave them, and add up their slopes
 
 

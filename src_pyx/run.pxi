@@ -75,6 +75,7 @@ cdef struct Run:
     bint careful  # replaying a stretch that diverged, one iteration at a time
     const Model* model
     const Data* data
+    bint has_huge_inputs
     Loss loss
     bint tracks_loss  # even cross-entropy's, which costs a logarithm. Not for online updates
     Method method
@@ -120,7 +121,8 @@ cdef inline bint shuffles(const Run* run) noexcept nogil:
 
 
 cdef inline Move online_move(const Run* run) noexcept nogil:
-    if run.constants.l2 or (run.constants.momentum and run.schedule.nesterov):
+    # Only FULL does without the products of two patterns, which huge inputs would overflow.
+    if run.constants.l2 or run.has_huge_inputs or run.constants.momentum and run.schedule.nesterov:
         return FULL
     return MOMENTUM if run.constants.momentum else PLAIN
 

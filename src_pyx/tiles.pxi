@@ -19,7 +19,7 @@ cdef enum Use:
     FORWARD  # scalars[row + k * step], into a block
     BACKWARD  # scalars[row * step + k], into a block
     GRADIENT  # a block's scalars[row * BLOCK + k], into rows that lie a step apart
-    GENERAL  # a bundle's
+    GENERAL  # any steps
 
 
 cdef struct Steps:
@@ -35,7 +35,7 @@ cdef struct Product:
     real* result
     index rows
     index depth
-    index columns  # at most BLOCK, unless GENERAL
+    index columns  # at most BLOCK, unless GENERAL, which needs whole vectors for an activation
     Steps steps
     bint accumulates  # add to what `result` holds
     const real* biases  # or NULL. FORWARD has one for each row, and GENERAL for each column

@@ -158,10 +158,6 @@ cdef inline vector overlap_of(const real* a, const real* b, index count) noexcep
     return sum_lanes(total, 1)
 
 
-cdef inline double inner_product(const real* a, const real* b, index count) noexcept nogil:
-    return first_lane(overlap_of(a, b, count))
-
-
 cdef inline vector largest_lane(vector a) noexcept nogil:
     cdef index level
     for level in range(4):

@@ -210,6 +210,23 @@ def test_a_deferred_first_layer_is_still_online(update, sizes, shortcuts, moment
     check_backpropagation(case, update, momentum=momentum, shuffle=True)
 
 
+@pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.parametrize("sizes", [[4, 8, 1], [300, 40, 1]])
+def test_inputs_whose_products_overflow(sizes, momentum):
+    case = Case(sizes, "sigmoid", "sigmoid", None, False, 64, False, "float32")
+    case.X[:, 0] = 1e20
+    with np.errstate(over="ignore"):
+        check_backpropagation(case, "online", momentum=momentum)
+
+
+def test_an_overflow_in_a_spare_lane_does_no_harm():
+    case = Case([4, 5, 1], "relu", "linear", None, False, 16, False, "float32")
+    case.X[5, 0] = np.finfo("float32").min
+    case.network.weights[0, 1][:2] = [[0.5], [-2]]
+    case.start[:] = case.twin.parameters[:] = case.network.parameters
+    check_backpropagation(case, "minibatch", 4)
+
+
 RULES = {
     # A large epsilon, since rounding decides the direction where a gradient is nearly zero.
     "adam": (bp.Adam, reference.AdamRule, {"learning_rate": 0.01, "beta1": 0.8, "epsilon": 1e-3}),

@@ -129,7 +129,20 @@ def test_the_solver_agrees_with_lapack(size, instruction_set):
     found = solve(np.triu(matrix), extra, right, 1)
     assert_allclose(found, np.linalg.solve(matrix + np.diag(extra), right), rtol=0, atol=1e-10)
     np.testing.assert_array_equal(solve(np.triu(matrix), extra, right, 3), found)
-    assert solve(np.triu(matrix), -extra, right, 1) is None
+    indefinite = np.linalg.solve(matrix - np.diag(extra), right)
+    found = solve(np.triu(matrix), -extra, right, 1)
+    assert_allclose(found, indefinite, rtol=0, atol=1e-7 * abs(indefinite).max())
+    assert solve(np.zeros((size, size)), 0 * extra, right, 1) is None
+
+
+def test_marquardt_steps_on_although_rounding_leaves_the_matrix_indefinite():
+    U = np.random.default_rng(0).random((1000, 3))
+
+    def error(seed):
+        network = bp.Network([3, 8, 1], hidden="relu", output="linear", auto_scale=False, seed=seed)
+        return bp.LevenbergMarquardt(network, U * [1e4, 1e4, 1], U.sum(axis=1)).train(150).error
+
+    assert np.mean([error(seed) < 0.01 for seed in range(30)]) > 0.4
 
 
 def test_marquardt_in_float32_keeps_up_with_float64():

@@ -92,7 +92,7 @@ class Trainer:
             {"l2": settings["l2"], **self._native_settings()},
         )
         self._run.threads = settings["threads"] or 0
-        self._run.set_patterns(network._bind(self._patterns))
+        self._bind(self._patterns)
         # Where the method stood when a call with validation last ended. See Validation.
         self._parked: Array | None = None
         # The tokens of the files that it wrote or came from.
@@ -226,6 +226,10 @@ class Trainer:
             f"it. To avoid this, {self._advice}."
         )
 
+    def _bind(self, patterns: Patterns) -> None:
+        inputs = patterns.input_survey.scaled(self._network._input_scaling)
+        self._run.set_patterns(self._network._bind(patterns), inputs.magnitude())
+
     def set_data(self, X: ArrayLike, Y: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
         """Train on new patterns from now on. Momentum and the like stay, and so does the scaling.
 
@@ -234,7 +238,7 @@ class Trainer:
         with self._run.claim:
             patterns = self._network._read(X, Y, sample_weight)
             self._network._accept(patterns)
-            self._run.set_patterns(self._network._bind(patterns))
+            self._bind(patterns)
             self._patterns, self._parked = patterns, None
             self._forget_data()
 
@@ -281,7 +285,7 @@ class Trainer:
             self._check_memo(memo)
         run.state[:] = state["state"]
         run.progress, run.memo = run.progress | progress, memo
-        run.set_patterns(self._network._bind(self._patterns))
+        self._bind(self._patterns)
 
     def __setattr__(self, name: str, value: object) -> None:
         # Otherwise `trainer.momentum = 0.9` would seem to work, and change nothing.

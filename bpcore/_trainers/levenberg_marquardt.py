@@ -120,7 +120,6 @@ class LevenbergMarquardt(SteppedTrainer):
         downhill = downhill - decays * point
         solve = kernels("float64").solve_normal_equations
         while damping <= settings["max_damping"]:
-            # Rounding can leave J'J indefinite. More damping mends that too.
             step = solve(curvature, decays + damping, downhill, self._run.threads)
             if step is not None:
                 moved = (point + step).astype(point.dtype)
