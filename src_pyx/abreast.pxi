@@ -6,40 +6,35 @@ cdef struct Abreast:
     vector[ABREAST] decays  # times the rate
     vector[ABREAST] momenta
     LaneLink link
-    index first  # the first of its vectors
     index kept  # the distance from a weight to its last step, or to its gathered slope
     bint nesterov
 
 
 cdef inline void line_up(
-    Abreast* abreast, const Lanes* lanes, const LaneLink* link, index first, Move move,
-    index vectors,
+    Abreast* abreast, const Lanes* lanes, const LaneLink* link, Move move, index vectors
 ) noexcept nogil:
-    cdef const Rates* rates = lanes.rates + first
     cdef index v
-    abreast.link, abreast.first, abreast.nesterov = link[0], first, lanes.schedule.nesterov
+    abreast.link, abreast.nesterov = link[0], lanes.schedule.nesterov
     abreast.kept = (lanes.slopes if move == GATHER else lanes.first) - lanes.weights
     for v in range(vectors):
-        abreast.momenta[v] = rates[v].momentum
-        abreast.decays[v] = multiply(rates[v].decay, rates[v].rate)
+        abreast.momenta[v] = lanes.rates[v].momentum
+        abreast.decays[v] = multiply(lanes.rates[v].decay, lanes.rates[v].rate)
 
 
-cdef inline index place_of(const Abreast* abreast, index v) noexcept nogil:
-    """The lane_place of vector v of those abreast. With two decks, `first` is always 0."""
-    return abreast.first * LANES + lane_place(v * LANES)
+cdef inline vector source_value(const real* values, index v, bint shared) noexcept nogil:
+    return splat(values[0]) if shared else load(values + vector_place(v))
 
 
-cdef inline vector source_value(
-    const Abreast* abreast, const real* values, index v, bint shared
-) noexcept nogil:
-    return splat(values[0]) if shared else load(values + place_of(abreast, v))
+cdef inline vector recall(vector held, const real* row, index v, index vectors) noexcept nogil:
+    """A vector of a row, read again if the registers cannot hold it beside the sums."""
+    return held if 2 * vectors < REGISTERS else load(row + vector_place(v))
 
 
 cdef inline vector move_lanes(
     const Abreast* abreast, Move move, real* row, index v, vector value, vector delta, bint is_bias
 ) noexcept nogil:
     """Apply the slope value * delta to a weight, and return the weight."""
-    cdef real* cell = row + place_of(abreast, v)
+    cdef real* cell = row + vector_place(v)
     cdef vector weight = load(cell)
     if move == GATHER:
         store(cell + abreast.kept, multiply_add(value, delta, load(cell + abreast.kept)))
@@ -61,19 +56,19 @@ cdef inline void score_abreast(
     cdef vector signal
     cdef index v, place
     for v in range(vectors):
-        factors[v] = lanes.delta_factors[abreast.first + v]
+        factors[v] = lanes.delta_factors[v]
     times_slopes(lanes.scoring.slope, values, factors, vectors)
     for v in range(vectors):
-        place = place_of(abreast, v)
+        place = vector_place(v)
         signal = score_vector(
             LINEAR, scales, values[v], load(targets + place), load(sample_weights + place),
-            &lanes.tallies[abreast.first + v], False,
+            &lanes.tallies[v], False,
         )
         store(abreast.link.deltas + unit * BLOCK + place, multiply(signal, factors[v]))
 
 
 cdef inline void forward_abreast(
-    Lanes* lanes, const LaneLink* link, index first, Move move, bint shared, index vectors
+    Lanes* lanes, const LaneLink* link, Move move, bint shared, index vectors
 ) noexcept nogil:
     """`move` is the update that the last pattern left waiting."""
     cdef bint scores = link == lanes.last_link and not lanes.leaves_nets
@@ -85,22 +80,23 @@ cdef inline void forward_abreast(
     cdef vector[ABREAST] deltas
     cdef vector value, last, weight
     cdef Abreast abreast
-    line_up(&abreast, lanes, link, first, move, vectors)
+    line_up(&abreast, lanes, link, move, vectors)
     if link.source_values:
         values = link.source_values
     link = &abreast.link
     for unit in range(link.units):
         for v in range(vectors):
-            deltas[v] = load(link.deltas + unit * BLOCK + place_of(&abreast, v))
+            deltas[v] = load(link.deltas + unit * BLOCK + vector_place(v))
             sums[v] = move_lanes(&abreast, move, link.starts + unit * BLOCK, v, splat(1), deltas[v],
                                  True)
         weights, source = link.weights + unit * BLOCK, 0
         while True:
             for v in range(vectors):
                 if v == 0 or not shared:
-                    value = last = source_value(&abreast, values + source, v, shared)
+                    value = last = source_value(values + source, v, shared)
                     if move != STILL:
-                        last = source_value(&abreast, last_values + source, v, shared)
+                        last = source_value(last_values + source, v, shared)
+                deltas[v] = recall(deltas[v], link.deltas + unit * BLOCK, v, vectors)
                 weight = move_lanes(&abreast, move, weights, v, last, deltas[v], False)
                 sums[v] = multiply_add(value, weight, sums[v])
             weights, source = weights + link.units * BLOCK, source + spacing
@@ -111,11 +107,11 @@ cdef inline void forward_abreast(
             score_abreast(lanes, &abreast, unit, sums, vectors)
         else:
             for v in range(vectors):
-                store(link.values + unit * BLOCK + place_of(&abreast, v), sums[v])
+                store(link.values + unit * BLOCK + vector_place(v), sums[v])
 
 
 cdef inline void backward_abreast(
-    const Lanes* lanes, const LaneLink* link, index first, Move move, bint hidden, index vectors
+    const Lanes* lanes, const LaneLink* link, Move move, bint hidden, index vectors
 ) noexcept nogil:
     """Move a link's weights and, if its source is hidden, send the deltas down through them."""
     cdef bint shared = not hidden and lanes.shares_patterns, immediate = lanes.schedule.immediate
@@ -125,51 +121,49 @@ cdef inline void backward_abreast(
     cdef const real* values = lanes.inputs
     cdef vector[ABREAST] sums
     cdef vector[ABREAST] held
-    cdef vector before, after, delta
+    cdef vector before, after, delta, value
     cdef Abreast abreast
-    line_up(&abreast, lanes, link, first, move, vectors)
+    line_up(&abreast, lanes, link, move, vectors)
     if hidden:
         values = link.source_values
     link = &abreast.link
     for _source in range(link.sources):
         for v in range(vectors):
-            held[v], sums[v] = source_value(&abreast, values, v, shared), zero()
+            held[v], sums[v] = source_value(values, v, shared), zero()
             if hidden and not link.topmost:
-                sums[v] = load(results + place_of(&abreast, v))
+                sums[v] = load(results + vector_place(v))
         for unit in range(link.units):
             for v in range(vectors):
-                before = load(weights + place_of(&abreast, v))
-                delta = load(link.deltas + unit * BLOCK + place_of(&abreast, v))
-                after = move_lanes(&abreast, move, weights, v, held[v], delta, False)
+                before = load(weights + vector_place(v))
+                delta = load(link.deltas + unit * BLOCK + vector_place(v))
+                value = recall(held[v], values, v, vectors) if hidden else held[v]
+                after = move_lanes(&abreast, move, weights, v, value, delta, False)
                 sums[v] = multiply_add(after if immediate else before, delta, sums[v])
             weights += BLOCK
         if hidden:
+            for v in range(vectors):
+                held[v] = recall(held[v], values, v, vectors)
             times_slopes(link.slope, held, sums, vectors)
             for v in range(vectors):
-                store(results + place_of(&abreast, v), sums[v])
+                store(results + vector_place(v), sums[v])
         values, results = values + (1 if shared else <index>BLOCK), results + BLOCK
     for unit in range(link.units if link.adjacent else 0):
         for v in range(vectors):
             move_lanes(&abreast, move, weights + unit * BLOCK, v, splat(1),
-                       load(link.deltas + unit * BLOCK + place_of(&abreast, v)), True)
+                       load(link.deltas + unit * BLOCK + vector_place(v)), True)
 
 
 cdef inline void cross_abreast(
     Lanes* lanes, const LaneLink* link, bint forward, Move move, index vectors
 ) noexcept nogil:
-    cdef index first = 0
-    while True:
-        if forward and lanes.shares_patterns and not link.source_values:
-            forward_abreast(lanes, link, first, move, True, vectors)
-        elif forward:
-            forward_abreast(lanes, link, first, move, False, vectors)
-        elif link.source_values:
-            backward_abreast(lanes, link, first, move, True, vectors)
-        else:
-            backward_abreast(lanes, link, first, move, False, vectors)
-        first += vectors
-        if vectors < ABREAST or LANE_VECTORS == ABREAST or first == lanes.vectors:
-            break
+    if forward and lanes.shares_patterns and not link.source_values:
+        forward_abreast(lanes, link, move, True, vectors)
+    elif forward:
+        forward_abreast(lanes, link, move, False, vectors)
+    elif link.source_values:
+        backward_abreast(lanes, link, move, True, vectors)
+    else:
+        backward_abreast(lanes, link, move, False, vectors)
 
 
 cdef inline void cross_link(
@@ -178,7 +172,7 @@ cdef inline void cross_link(
     if lanes.vectors == 1:
         cross_abreast(lanes, link, forward, move, 1)
     elif lanes.vectors < ABREAST:
-        cross_abreast(lanes, link, forward, move, 4)
+        cross_abreast(lanes, link, forward, move, ABREAST // 2)
     else:
         cross_abreast(lanes, link, forward, move, ABREAST)
 
@@ -209,7 +203,7 @@ cdef void backward_on_lanes(Lanes* lanes, const LaneLink* link, Move move) noexc
 
 cdef void score_left_nets(Lanes* lanes, index v) noexcept nogil:
     cdef Activation kind = lanes.model.topology.output.activation
-    cdef index unit, units = lanes.scoring.units, place = lane_place(v * LANES)
+    cdef index unit, units = lanes.scoring.units, place = vector_place(v)
     cdef real* values = lanes.last_link.values + place
     cdef real* deltas = lanes.last_link.deltas + place
     cdef const real* targets = lanes.targets + place

@@ -31,7 +31,7 @@ cdef struct Ferry:
     # One thread's lanes.
     Lanes lanes
     Data patterns
-    vector[LANE_VECTORS] group_weights
+    vector[ABREAST] group_weights
     Seat[MOST_NETWORKS] seats
     # An iteration is quiet while its errors stay above these, and `quiet_left` above zero.
     real[MOST_NETWORKS] worst_limits

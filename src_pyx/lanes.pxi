@@ -8,11 +8,11 @@
 cdef enum:
     LANE_PARAMETERS = 512  # larger networks fill the vectors by themselves
     LANE_PATTERNS = 1 << 16  # each lane has its own order, and sums its errors in one real
-    ABREAST = REGISTERS // 4  # the most vectors of networks that a loop takes together
-    DECKS = (ABREAST * LANES + BLOCK - 1) // BLOCK
-    MOST_NETWORKS = DECKS * BLOCK
-    LANE_VECTORS = MOST_NETWORKS // LANES
-    DECKED_ROWS = 64  # a second deck pays only while the busy rows stay in the first-level cache
+    ABREAST = 8  # the most vectors of networks that train together
+    MOST_NETWORKS = ABREAST * LANES
+    DECKS = (MOST_NETWORKS + BLOCK - 1) // BLOCK
+    DECK_VECTORS = ABREAST // DECKS
+    DECKED_ROWS = 64  # with more busy rows, half as many vectors make better use of the cache
     # The distance between decks: room for any such network, and not a multiple of the cache's ways.
     # A constant leaves the loops more registers.
     DECK = (4 * DECKED_ROWS + 8) * BLOCK
@@ -35,9 +35,9 @@ cdef struct LaneLink:
 
 
 cdef struct Lanes:
-    Rates[LANE_VECTORS] rates
-    Tally[LANE_VECTORS] tallies
-    vector[LANE_VECTORS] delta_factors  # the deltas of online updates carry the rate
+    Rates[ABREAST] rates
+    Tally[ABREAST] tallies
+    vector[ABREAST] delta_factors  # the deltas of online updates carry the rate
     const Model* model  # any of the networks: they share their topology and scaling
     Schedule schedule
     Scoring scoring
@@ -67,7 +67,7 @@ cdef index lane_capacity(const Run* run) noexcept nogil:
     cdef const Topology* topology = run.model.topology
     cdef bint weights_alone = run.method == GENETIC or changing_rows(run) == 0
     cdef index rows = (1 if weights_alone else 2) * topology.parameter_count + topology.rows
-    return <index>MOST_NETWORKS if rows <= DECKED_ROWS else BLOCK
+    return <index>MOST_NETWORKS if rows <= DECKED_ROWS else MOST_NETWORKS // 2
 
 
 cdef inline index lane_place(index lane) noexcept nogil:
@@ -75,8 +75,12 @@ cdef inline index lane_place(index lane) noexcept nogil:
     return lane if DECKS == 1 or lane < BLOCK else DECK + lane - BLOCK
 
 
+cdef inline index vector_place(index v) noexcept nogil:
+    return lane_place(v * LANES)
+
+
 cdef inline vector lane_weights(const Lanes* lanes, index v) noexcept nogil:
-    return load(lanes.sample_weights + lane_place(v * LANES))
+    return load(lanes.sample_weights + vector_place(v))
 
 
 cdef LaneLink place_link(const Lanes* lanes, const Link* link) noexcept nogil:
@@ -102,7 +106,7 @@ cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run) noexcept nogil:
     cdef const Topology* topology = run.model.topology
     cdef index v, number, size = topology.parameter_count * BLOCK, units = topology.rows * BLOCK
     cdef index spacing = 0 if run.method == GENETIC else size  # it needs only the weights
-    cdef index deck, decks = lane_capacity(run) // BLOCK
+    cdef index deck, decks = groups_of(lane_capacity(run), BLOCK)
     cdef index deck_size = 2 * units + (topology.output.units + 1) * BLOCK + size + 3 * spacing
     memset(lanes, 0, sizeof(Lanes))
     lanes.model, lanes.schedule = run.model, run.schedule
@@ -123,14 +127,14 @@ cdef void take_lanes(Arena* arena, Lanes* lanes, const Run* run) noexcept nogil:
     lanes.last_link = lanes.links + topology.link_count - 1
     for deck in range(decks):
         clear(lanes.values + deck * DECK, deck_size)
-        for v in range(<index>BLOCK // LANES):
+        for v in range(<index>DECK_VECTORS):
             store(lanes.sample_weights + deck * DECK + v * LANES, splat(1))
 
 
 cdef inline void use_lanes(Lanes* lanes, index count) noexcept nogil:
     """Start a pass on the first `count` lanes, rounded up to what the loops take together."""
-    cdef index v, vectors = vectors_for(count), together = 4 if vectors <= 4 else <index>ABREAST
-    lanes.vectors = 1 if vectors == 1 else groups_of(vectors, together) * together
+    cdef index v, vectors = vectors_for(count)
+    lanes.vectors = 1 if vectors == 1 else ABREAST // 2 if vectors <= ABREAST // 2 else ABREAST
     for v in range(lanes.vectors):
         lanes.tallies[v] = empty_tally()
         lanes.delta_factors[v] = lanes.rates[v].rate if lanes.schedule.online else splat(1)
@@ -151,7 +155,7 @@ cdef inline void broadcast_row(
     cdef vector value
     for column in range(table.classes or table.columns):
         value = splat(cells[column])
-        for v in range(<index>BLOCK // LANES):
+        for v in range(<index>DECK_VECTORS):
             store(target + column * BLOCK + v * LANES, value)
             if DECKS > 1:
                 store(target + second_deck + column * BLOCK + v * LANES, value)
@@ -196,7 +200,7 @@ cdef void update_lanes(Lanes* lanes, Method method, const vector* weights) noexc
     cdef Rates* rates
     cdef index v, number, parameter, at, place
     for v in range(lanes.vectors):
-        rates, place = &lanes.rates[v], lane_place(v * LANES)
+        rates, place = &lanes.rates[v], vector_place(v)
         begin_update(rates, method, lanes.schedule.averages, weights[v])
         for number in range(1, topology.layer_count):
             layer = &topology.layers[number]
