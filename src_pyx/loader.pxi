@@ -129,7 +129,7 @@ cdef inline vector read_dense(
 cdef inline vector read_vector(const Table* table, const char* row, index column) noexcept nogil:
     """A vector of a row's cells, from `column` on. Lanes past the last column hold anything."""
     if not dense(table) or (row > table.last_safe_row and column + LANES > table.columns):
-        if HAS_MASKS and in_kernel_form(table):
+        if HAS_MASKED_LOADS and in_kernel_form(table):
             return load_masked(<const real*>row + column, table.columns - column)
         return read_cell_by_cell(table, row, column)
     return read_dense(table, row, column, column + LANES // 2 >= table.columns)

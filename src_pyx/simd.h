@@ -97,6 +97,8 @@ typedef BY_PRECISION(JOIN(__m, BITS), wide) vector;
 #define vector_if_less(a, b, yes, no) PACKED(blendv)(no, yes, PACKED(cmp)(a, b, _CMP_LT_OQ))
 #define vector_even_segments(a, b) PACKED(permute2f128)(a, b, 0x20)
 #define vector_odd_segments(a, b) PACKED(permute2f128)(a, b, 0x31)
+#define FIRST_LANES(count) BY_PRECISION(_mm256_cmpgt_epi32(_mm256_set1_epi32((int)(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), _mm256_cmpgt_epi64(_mm256_set1_epi64x(count), _mm256_setr_epi64x(0, 1, 2, 3)))
+#define vector_load_masked(p, count) PACKED(maskload)(p, FIRST_LANES(count))
 #define vector_swap_16(a) PACKED(permute2f128)(a, a, 1)
 #define vector_swap_8(a) AS_REALS(_mm256_shuffle_epi32(AS_INTEGERS(a), 0x4e))
 #define vector_swap_4(a) AS_REALS(_mm256_shuffle_epi32(AS_INTEGERS(a), 0xb1))
@@ -190,14 +192,13 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 
 /* What an instruction set lacks is never reached. These only let the dead branches compile. */
 #if defined(BPCORE_AVX512)
-#define HAS_MASKS 1
+#define HAS_MASKED_STORES 1
 #define HAS_ESTIMATES 1
 #define HAS_LOOKUPS 1
 #else
-#define HAS_MASKS 0
+#define HAS_MASKED_STORES 0 /* AVX2 has them, but they are slow on AMD's processors */
 #define HAS_ESTIMATES 0
 #define HAS_LOOKUPS 0
-#define vector_load_masked(p, count) vector_load(p)
 #define vector_store_masked(p, a, count) vector_store(p, a)
 #define vector_reciprocal_estimate(a) (a)
 #define vector_look_up(table, places) (places)
@@ -210,8 +211,11 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 #endif
 
 #if defined(BPCORE_AVX512) || defined(BPCORE_AVX2)
+#define HAS_MASKED_LOADS 1
 #define SEGMENT_LANES (16 / REAL_BYTES)
 #else
+#define HAS_MASKED_LOADS 0
+#define vector_load_masked(p, count) vector_load(p)
 #define SEGMENT_LANES LANES
 #define vector_even_segments(a, b) (a)
 #define vector_odd_segments(a, b) (b)

@@ -12,7 +12,8 @@ cdef extern from "simd.h" nogil:
         REAL_BYTES
         REGISTERS
         SEGMENT_LANES
-        HAS_MASKS
+        HAS_MASKED_LOADS
+        HAS_MASKED_STORES
         HAS_ESTIMATES
         HAS_LOOKUPS
     vector load "vector_load"(const real* source)
@@ -98,29 +99,32 @@ cdef vector load_by_lane(const real* source, index count) noexcept nogil:
     return load(cells)
 
 
-cdef void store_by_lane(real* target, vector a, index count) noexcept nogil:
+cdef inline void store_in_pieces(real* target, vector a, index count) noexcept nogil:
+    """One move for each bit of `count`, which is less than LANES."""
     cdef real[LANES] cells
-    cdef index lane
+    cdef index level, size, at
     store(cells, a)
-    for lane in range(<index>LANES):
-        if lane < count:
-            target[lane] = cells[lane]
+    for level in range(4):
+        size = 8 >> level
+        if size < LANES and count & size:
+            at = count & (LANES - 2 * size)
+            memcpy(target + at, cells + at, size * REAL_BYTES)
 
 
 cdef inline vector load_first(const real* source, index count) noexcept nogil:
     """Load up to `count` values, and touch no memory past them."""
     if count >= LANES:
         return load(source)
-    return load_masked(source, count) if HAS_MASKS else load_by_lane(source, count)
+    return load_masked(source, count) if HAS_MASKED_LOADS else load_by_lane(source, count)
 
 
 cdef inline void store_first(real* target, vector a, index count) noexcept nogil:
     if count >= LANES:
         store(target, a)
-    elif HAS_MASKS:
+    elif HAS_MASKED_STORES:
         store_masked(target, a, count)
     else:
-        store_by_lane(target, a, count)
+        store_in_pieces(target, a, count)
 
 
 cdef inline real first_lane(vector a) noexcept nogil:
