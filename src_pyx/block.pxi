@@ -2,7 +2,9 @@
 # A block goes forward and backward while it is in cache.
 
 cdef enum:
-    FORWARD_DEPTH = 128  # rows of a wide layer's values that stay in the first-level cache
+    # Rows of a wide layer's values that stay in the first-level cache. It tends to be smaller on
+    # processors with fewer registers.
+    FORWARD_DEPTH = 4 * REGISTERS
     WORK_TO_SPLIT = 1 << 19  # a product this large is worth a hand-off
     SPLIT_GRAIN = 24  # a whole number of tiles of either height
 

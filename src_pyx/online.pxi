@@ -5,17 +5,22 @@
 
 cdef inline void move_biases(const Plan* plan, const Topology* topology) noexcept nogil:
     cdef index v, first = topology.layers[1].slot
+    cdef Online online = plan.online  # copies, which no store can alias
+    cdef Move move = plan.move
+    cdef real* biases = plan.packed
+    cdef const real* deltas = plan.deltas
     if plan.deferred:
         first += padded(topology.layers[1].units)
-    for v in range(first // LANES, topology.slots // LANES):
-        moved(plan.move, &plan.online, plan.packed + v * LANES, load(plan.deltas + v * LANES),
-              plan.online.rate, zero())
+    for v in range(vectors_for(first), vectors_for(topology.slots)):
+        moved(move, &online, biases + v * LANES, load(deltas + v * LANES), online.rate, zero())
 
 
 cdef inline void keep_inputs(const Plan* plan, const Topology* topology) noexcept nogil:
+    cdef const real* values = plan.values
+    cdef real* previous = plan.values + topology.slots
     cdef index v
     for v in range(vectors_for(topology.layers[0].units)):
-        store(plan.values + topology.slots + v * LANES, load(plan.values + v * LANES))
+        store(previous + v * LANES, load(values + v * LANES))
 
 
 cdef inline vector online_decay(const Run* run, vector weight) noexcept nogil:

@@ -5,6 +5,7 @@
 
 cdef enum:
     DEFERRED_BYTES = 32 << 10
+    DEFERRED_VECTORS = 512
     STRETCH = BLOCK // 2
     REACHES = STRETCH + 2
 
@@ -44,6 +45,15 @@ cdef inline bint is_shallow(const Topology* topology) noexcept nogil:
     return (
         topology.layer_count == 3 and topology.link_count == 2
         and topology.layers[1].units <= 4 * LANES and topology.output.units <= 2 * LANES
+    )
+
+
+cdef inline bint worth_deferring(const Link* link) noexcept nogil:
+    """It pays outside the cache. It also saves stores, which on a wide layer cover the overlaps."""
+    cdef index units = link.target.units, vectors = link.source.units * vectors_for(units)
+    return (
+        units > LANES and vectors * LANES * REAL_BYTES > DEFERRED_BYTES
+        or units >= BLOCK and vectors >= DEFERRED_VECTORS
     )
 
 
@@ -98,12 +108,8 @@ cdef void plan_link(
 cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcept nogil:
     cdef const Topology* topology = run.model.topology
     cdef index number, size = topology.slots, slots = topology.slots
-    cdef index first_layer = topology.layers[0].units * padded(topology.layers[1].units)
     plan.move = move
-    plan.deferred = (
-        move != FULL and first_layer * REAL_BYTES > DEFERRED_BYTES and run.data.count >= STRETCH
-        and topology.layers[1].units > LANES
-    )
+    plan.deferred = move != FULL and run.data.count >= STRETCH and worth_deferring(topology.links)
     plan.reads_inputs = not plan.deferred
     plan.shallow = is_shallow(topology) and not plan.deferred
     for number in range(topology.link_count):

@@ -52,19 +52,46 @@ cdef inline vector moved(
     return multiply_add(online.momentum, step, weight) if move == COAST else weight
 
 
-cdef void finish_row(const RowProduct* product, index at, vector total) noexcept nogil:
-    cdef index lanes = (product.rows if product.dots else product.columns) - at
+cdef inline void finish_vectors(
+    const RowProduct* product, index at, vector* totals, index count
+) noexcept nogil:
+    cdef index v, lanes = (product.rows if product.dots else product.columns) - at
+    cdef real* result = product.result + at
+    cdef real* previous = product.previous
     if product.start:
-        total = add(total, load(product.start + at))
+        for v in range(count):
+            totals[v] = add(totals[v], load(product.start + at + v * LANES))
     if product.slope != LINEAR:
-        total = times_slope(product.slope, load(product.values + at), total)
+        times_slopes(product.slope, <const vector*>(product.values + at), totals, count)
     else:
-        total = activate(product.activation, total)
-    if lanes < LANES:
-        total = keep_first(total, lanes, splat(-INFINITY if product.activation == SOFTMAX else 0))
-    if product.previous:
-        store(product.previous + at, load(product.result + at))
-    store(product.result + at, total)
+        activate_several(product.activation, totals, count)
+    if lanes < count * LANES:
+        totals[count - 1] = keep_first(totals[count - 1], lanes - (count - 1) * LANES,
+                                       splat(-INFINITY if product.activation == SOFTMAX else 0))
+    if previous:
+        for v in range(count):
+            store(previous + at + v * LANES, load(result + v * LANES))
+    for v in range(count):
+        store(result + v * LANES, totals[v])
+
+
+# These are called, since a copy in every loop would crowd the cache of instructions. They take
+# their vectors by value, which keeps them in registers.
+
+cdef void finish_one(const RowProduct* product, index at, vector total) noexcept nogil:
+    finish_vectors(product, at, &total, 1)
+
+
+cdef void finish_two(const RowProduct* product, index at, vector a, vector b) noexcept nogil:
+    cdef vector[2] totals = [a, b]
+    finish_vectors(product, at, totals, 2)
+
+
+cdef void finish_four(
+    const RowProduct* product, index at, vector a, vector b, vector c, vector d
+) noexcept nogil:
+    cdef vector[4] totals = [a, b, c, d]
+    finish_vectors(product, at, totals, 4)
 
 
 cdef inline void combine_row(
@@ -88,6 +115,8 @@ cdef inline void combine_rows(
     # Several chains of sums hide the latency of one. The odd rows go first, on the first chain.
     cdef index v, chain, row = 0, chains = 4 if 16 * vectors <= REGISTERS else 2
     cdef vector[6] others
+    if move != STILL and 4 * vectors == REGISTERS:
+        chains = 1  # the stores set the pace, and more sums would not fit in the registers
     while row < rows % chains:
         combine_row(move, online, cells, operand, row_factors, row, scaled, sums, vectors)
         row, cells = row + 1, cells + stride
@@ -102,7 +131,7 @@ cdef inline void combine_rows(
         combine_row(move, online, cells + (chains - 1) * stride, operand, row_factors,
                     row + chains - 1, scaled, sums, vectors)
         row, cells = row + chains, cells + chains * stride
-    for v in range(vectors):
+    for v in range(vectors if chains > 1 else 0):
         if chains == 4:
             others[v] = add(others[v], others[vectors + v])
             sums[v] = add(sums[v], others[2 * vectors + v])
@@ -122,8 +151,12 @@ cdef inline void combine_tile(
             scaled[v] = multiply(load(product.column_factors + column + v * LANES), online.rate)
     combine_rows(move, &online, product.weights + column, product.stride, product.rows,
                  product.operand, product.row_factors, scaled, sums, vectors)
-    for v in range(vectors):
-        finish_row(product, column + v * LANES, sums[v])
+    if vectors == 4:
+        finish_four(product, column, sums[0], sums[1], sums[2], sums[3])
+    elif vectors > 1:
+        finish_two(product, column, sums[0], sums[1])
+    if vectors % 2:
+        finish_one(product, column + (vectors - 1) * LANES, sums[vectors - 1])
 
 
 cdef inline void combine(const RowProduct* product, const Online* online, Move move) noexcept nogil:
@@ -139,32 +172,48 @@ cdef inline void combine(const RowProduct* product, const Online* online, Move m
         combine_tile(product, online, move, column, 1)
 
 
+cdef inline void dot_vector(
+    const RowProduct* product, const Online* online, Move move, index first, index column,
+    vector* sums, index most,
+) noexcept nogil:
+    cdef vector operand = load(product.operand + column), scaled = zero(), factor = zero()
+    cdef real* cells = product.weights + first * product.stride + column
+    cdef index r
+    if move != STILL:
+        scaled = multiply(load(product.column_factors + column), online.rate)
+    for r in range(most):
+        if 2 * r <= most or first + r < product.rows:
+            if move != STILL:
+                factor = splat(product.row_factors[first + r])
+            sums[r] = multiply_add(
+                operand, moved(move, online, cells, factor, scaled, online.decay), sums[r]
+            )
+            cells += product.stride
+
+
 cdef inline void dot_group(
     const RowProduct* source, const Online* shared, Move move, index first, index most
 ) noexcept nogil:
     """Up to `most` rows: a constant power of two, less than twice the rows that are left."""
     cdef RowProduct product = source[0]
     cdef Online online = shared[0]
-    cdef vector[LANES] sums
-    cdef vector operand, scaled = zero(), factor = zero()
-    cdef real* cells
-    cdef index r, v
-    for r in range(most):
+    cdef vector[MAX_LANES] sums
+    cdef index r, column = 0, chains = 4 // most
+    for r in range(max(most, 4)):
         sums[r] = zero()
-    for v in range(vectors_for(product.columns)):
-        operand = load(product.operand + v * LANES)
-        if move != STILL:
-            scaled = multiply(load(product.column_factors + v * LANES), online.rate)
-        cells = product.weights + first * product.stride + v * LANES
-        for r in range(most):
-            if 2 * r <= most or first + r < product.rows:
-                if move != STILL:
-                    factor = splat(product.row_factors[first + r])
-                sums[r] = multiply_add(
-                    operand, moved(move, &online, cells, factor, scaled, online.decay), sums[r]
-                )
-                cells += product.stride
-    finish_row(source, first, fold(sums, most))
+    # So few rows would wait on their own sums, so those are split into chains.
+    if most < 4 and product.columns > 4 * LANES:
+        while column + chains * LANES <= product.columns:
+            for r in range(chains):
+                dot_vector(&product, &online, move, first, column, sums + r * most, most)
+                column += LANES
+        sums[0], sums[1] = add(sums[0], sums[2]), add(sums[1], sums[3])
+        if most == 1:
+            sums[0] = add(sums[0], sums[1])
+    while column < product.columns:
+        dot_vector(&product, &online, move, first, column, sums, most)
+        column += LANES
+    finish_one(source, first, fold(sums, most))
 
 
 cdef inline void dot(const RowProduct* product, const Online* online, Move move) noexcept nogil:
