@@ -267,6 +267,26 @@ cdef void load_by_column(
                         mean, inverse, target + column * BLOCK)
 
 
+cdef inline const real* find_rows(
+    const Table* table, const uint32_t* order, index start, index count, const real** rows
+) noexcept nogil:
+    """Point each lane at its row, and return the highest address."""
+    cdef const char* row = row_address(table, start)
+    cdef const real* highest = NULL
+    cdef index lane
+    if not order and count >= LANES:
+        for lane in range(<index>LANES):
+            rows[lane] = <const real*>row
+            row += table.row_stride
+        return max(rows[0], rows[LANES - 1])
+    for lane in range(<index>LANES):
+        rows[lane] = <const real*>row_address(
+            table, row_number(order, start + min(lane, count - 1))
+        )
+        highest = max(highest, rows[lane])
+    return highest
+
+
 cdef void load_by_row(
     const Table* source, const uint32_t* order, index start, index count, real* target
 ) noexcept nogil:
@@ -275,17 +295,13 @@ cdef void load_by_row(
     cdef const real* rows[LANES]
     cdef const real* staged_rows[LANES]
     cdef vector[LANES] staged
-    cdef const real* highest = NULL
+    cdef const real* highest = find_rows(&table, order, start, count, rows)
     cdef index lane, column = 0, cell_bytes = table.column_stride
-    for lane in range(<index>LANES):
-        rows[lane] = <const real*>row_address(
-            &table, row_number(order, start + min(lane, count - 1))
-        )
-        highest = max(highest, rows[lane])
     if needs_no_conversion(&table) and <const char*>highest <= table.last_safe_row:
         while column < table.columns:
-            for lane in range(<index>LANES):
-                cpu_prefetch(rows[lane] + column + PREFETCH_CELLS)
+            if column * REAL_BYTES % 64 == 0:  # once for each cache line
+                for lane in range(<index>LANES):
+                    cpu_prefetch(rows[lane] + column + PREFETCH_CELLS)
             transpose(rows, column, target + column * BLOCK, table.columns - column)
             column += LANES
     while column < table.columns:

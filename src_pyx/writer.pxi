@@ -21,11 +21,15 @@ cdef inline void write_column(
     const Scaling* scaling, const real* values, index unit, index count, cell* target, index step
 ) noexcept nogil:
     """One output of `count` patterns."""
-    cdef double mean = scaling.means[unit] if scaling.means else 0
-    cdef double scale = scaling.scales[unit] if scaling.means else 1
     cdef index p
-    for p in range(count):
-        target[p * step] = values[p] * scale + mean
+    cdef double mean, scale
+    if scaling.means:
+        mean, scale = scaling.means[unit], scaling.scales[unit]
+        for p in range(count):
+            target[p * step] = values[p] * scale + mean
+    else:
+        for p in range(count):
+            target[p * step] = values[p]
 
 
 cdef inline void write_outputs(const Model* model, const Block* block, cell* target) noexcept nogil:
