@@ -107,6 +107,11 @@ cdef inline void combine_row(
         )
 
 
+cdef inline bint one_chain(Move move, index vectors) noexcept nogil:
+    """Whether a second chain of sums would spill registers. The stores then set the pace anyway."""
+    return move != STILL and 4 * vectors >= REGISTERS
+
+
 cdef inline void combine_rows(
     Move move, const Online* online, real* cells, index stride, index rows, const real* operand,
     const real* row_factors, const vector* scaled, vector* sums, index vectors,
@@ -115,8 +120,8 @@ cdef inline void combine_rows(
     # Several chains of sums hide the latency of one. The odd rows go first, on the first chain.
     cdef index v, chain, row = 0, chains = 4 if 16 * vectors <= REGISTERS else 2
     cdef vector[6] others
-    if move != STILL and 4 * vectors == REGISTERS:
-        chains = 1  # the stores set the pace, and more sums would not fit in the registers
+    if one_chain(move, vectors):
+        chains = 1
     while row < rows % chains:
         combine_row(move, online, cells, operand, row_factors, row, scaled, sums, vectors)
         row, cells = row + 1, cells + stride

@@ -159,6 +159,7 @@ cdef inline void move_upper(
     cdef const Online* online = &net.online
     cdef vector[4] scaled
     cdef vector[4] odd
+    cdef vector* odd_sums = signals if one_chain(move, vectors) else &odd[0]
     cdef index v, r, units = net.scoring.units
     for v in range(vectors_for(units)):
         moved(move, online, net.upper_biases + v * LANES, load(net.deltas + v * LANES), online.rate,
@@ -170,11 +171,11 @@ cdef inline void move_upper(
               signals, vectors)
     for r in range(1, units, 2):
         send_down(move, online, net.immediate, net.upper + r * vectors * LANES,
-                  splat(net.deltas[r]), scaled, odd, vectors)
+                  splat(net.deltas[r]), scaled, odd_sums, vectors)
         if r + 1 < units:
             send_down(move, online, net.immediate, net.upper + (r + 1) * vectors * LANES,
                       splat(net.deltas[r + 1]), scaled, signals, vectors)
-    for v in range(vectors):
+    for v in range(0 if one_chain(move, vectors) else vectors):
         signals[v] = add(signals[v], odd[v])
 
 

@@ -140,7 +140,7 @@ cdef inline void start_tile(
 cdef inline void add_products(
     const real* scalars, index row_step, const real* cells, vector* sums, index rows, index vectors
 ) noexcept nogil:
-    cdef vector[TILE_VECTORS] operands
+    cdef vector[4] operands
     cdef vector scalar
     cdef index r, v
     for v in range(vectors):
@@ -196,9 +196,9 @@ cdef inline void multiply_strip(
             multiply_tile(use, product, row, column, 8, vectors)
         elif tallest >= 7 and rows == 7:
             multiply_tile(use, product, row, column, 7, vectors)
-        elif rows == 6:
+        elif tallest >= 6 and rows == 6:
             multiply_tile(use, product, row, column, 6, vectors)
-        elif rows == 5:
+        elif tallest >= 5 and rows == 5:
             multiply_tile(use, product, row, column, 5, vectors)
         elif rows == 4:
             multiply_tile(use, product, row, column, 4, vectors)
@@ -215,10 +215,12 @@ cdef inline void multiply_matrices(Use use, const Product* product) noexcept nog
     cdef index left, column = 0
     while column < product.columns:
         left = vectors_for(product.columns - column)
+        # Three go together even in 16 registers, since a strip of one is held up by its loads.
+        if left == 3:
+            multiply_strip(use, product, column, 3)
+            break
         if left >= TILE_VECTORS:
             multiply_strip(use, product, column, TILE_VECTORS)
-        elif TILE_VECTORS > 3 and left == 3:
-            multiply_strip(use, product, column, 3)
         elif TILE_VECTORS > 2 and left == 2:
             multiply_strip(use, product, column, 2)
         else:
