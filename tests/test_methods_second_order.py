@@ -77,10 +77,12 @@ def check_marquardt(network, X, Y, weights, **settings):
         network, X, Y, loss="squared", sample_weight=weights, **settings
     )
     steps = marquardt_steps(twin, X, Y, weights, **settings)
-    for _ in range(4):
+    is_float32 = network.dtype == np.float32
+    # The default damping is 1e-5 by the third step, which is lost in a float32 J'J's rounding.
+    for _ in range(2 if is_float32 and not settings else 4):
         trainer.iteration()
         next(steps)
-        tolerance = 1e-6 if network.dtype == np.float64 else 2e-2
+        tolerance = 1e-2 if is_float32 else 1e-6
         assert_allclose(network.parameters, twin.parameters, rtol=0, atol=tolerance)
 
 
@@ -90,12 +92,8 @@ def check_marquardt(network, X, Y, weights, **settings):
     [{}, PENALISED, {"bayesian": True}, {"damping": 2, "decrease": 0.4, "increase": 3}],
     ids=str,
 )
-def test_marquardt_follows_the_published_rule(shape, settings, dtype):
+def test_marquardt_follows_the_published_rule(shape, settings, instruction_set, dtype):
     check_marquardt(*problem(shape, dtype), **settings)
-
-
-def test_marquardt_on_every_instruction_set(instruction_set, dtype):
-    check_marquardt(*problem("deep", dtype), **PENALISED)
 
 
 @pytest.mark.parametrize("strip", [7, 59, 60])
