@@ -1,4 +1,4 @@
-# Online updates of a first layer that is too large for the cache.
+# Online updates of a first layer that is large enough to repay matrix products.
 #
 # Within a stretch of patterns, the layer's net input for pattern p is that under the weights at the
 # stretch's start, plus step_q * (x_q . x_p) for each earlier pattern q. This is the same arithmetic

@@ -189,6 +189,16 @@ def test_every_edge_of_a_bundle(width, dtype):
     check_backpropagation(case, "minibatch", 65 + width // 2)
 
 
+@pytest.mark.parametrize("width", WIDTHS)
+def test_every_edge_of_an_online_row(width, dtype):
+    """A wide layer is finished in groups of vectors, and few outputs split their sums."""
+    for outputs, hidden in zip((1, 2, 1, 2, 3, 70), HIDDEN, strict=True):
+        output = "softmax" if outputs > 2 else "sigmoid"
+        case = Case([width, width, outputs], hidden, output, "all", 1, 5, 0, dtype)
+        update = "online-immediate" if hidden == "tanh" else "online"
+        check_backpropagation(case, update, momentum=0.5 * (outputs == 2))
+
+
 @every_update
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(
@@ -202,7 +212,8 @@ def test_a_full_load_of_tiny_networks(update, shuffle, options, dtype):
 
 @pytest.mark.parametrize("update", ["online", "online-immediate"])
 @pytest.mark.parametrize(
-    ("sizes", "shortcuts"), [([300, 70, 3], None), ([190, 129, 9, 4], "all"), ([500, 33], None)]
+    ("sizes", "shortcuts"),
+    [([300, 70, 3], None), ([190, 129, 9, 4], "all"), ([500, 33], None), ([9, 460, 2], None)],
 )
 @pytest.mark.parametrize("momentum", [0, 0.8])
 def test_a_deferred_first_layer_is_still_online(update, sizes, shortcuts, momentum, dtype):
