@@ -5,7 +5,6 @@
 
 cdef enum:
     DEFERRED_BYTES = 32 << 10
-    DEFERRED_VECTORS = 512
     STRETCH = BLOCK // 2
     REACHES = STRETCH + 2
 
@@ -49,12 +48,13 @@ cdef inline bint is_shallow(const Topology* topology) noexcept nogil:
 
 
 cdef inline bint worth_deferring(const Link* link) noexcept nogil:
-    """It pays outside the cache. It also saves stores, which on a wide layer cover the overlaps."""
-    cdef index units = link.target.units, vectors = link.source.units * vectors_for(units)
-    return (
-        units > LANES and vectors * LANES * REAL_BYTES > DEFERRED_BYTES
-        or units >= BLOCK and vectors >= DEFERRED_VECTORS
-    )
+    cdef index sources = link.source.units, units = link.target.units
+    cdef index size = sources * padded(units) * REAL_BYTES
+    # A stretch adds work for each unit and for each source, which too few of the other never repay.
+    if sources < STRETCH or 2 * units <= STRETCH:
+        return False
+    # It pays outside the cache. On AVX2, the stores that a wide layer saves make it pay sooner.
+    return size > DEFERRED_BYTES or SEGMENTS == 2 and units >= BLOCK and 2 * size >= DEFERRED_BYTES
 
 
 cdef inline index panel_count(const Topology* topology) noexcept nogil:

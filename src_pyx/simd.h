@@ -185,6 +185,12 @@ static inline real vector_minimum(real a, real b) { return a < b ? a : b; }
 #define wide_multiply vector_multiply
 #endif
 
+#if defined(BPCORE_AVX512) || defined(BPCORE_AVX2) || defined(BPCORE_NEON)
+#define HAS_FMA 1
+#else
+#define HAS_FMA 0
+#endif
+
 #ifndef vector_less_product
 #define vector_less_product(c, a, b) vector_multiply_add(vector_subtract(vector_splat(0), a), b, c)
 #define vector_product_less(a, b, c) vector_subtract(vector_multiply(a, b), c)

@@ -7,8 +7,9 @@
 
 cdef enum:
     # A tile's sums, one row of its vectors and a broadcast must all fit in the registers.
+    # Without FMA, so must a product.
     TILE_VECTORS = REGISTERS // 8
-    TILE_SUMS = 6 * TILE_VECTORS
+    TILE_SUMS = (5 + HAS_FMA) * TILE_VECTORS
 
 
 cdef real[BLOCK] NO_BIASES
@@ -200,7 +201,7 @@ cdef inline void multiply_strip(
             multiply_tile(use, product, row, column, 6, vectors)
         elif tallest >= 5 and rows == 5:
             multiply_tile(use, product, row, column, 5, vectors)
-        elif rows == 4:
+        elif tallest >= 4 and rows == 4:
             multiply_tile(use, product, row, column, 4, vectors)
         elif rows == 3:
             multiply_tile(use, product, row, column, 3, vectors)

@@ -12,6 +12,7 @@ cdef extern from "simd.h" nogil:
         REAL_BYTES
         REGISTERS
         SEGMENT_LANES
+        HAS_FMA
         HAS_MASKED_LOADS
         HAS_MASKED_STORES
         HAS_ESTIMATES

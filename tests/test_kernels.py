@@ -213,7 +213,7 @@ def test_a_full_load_of_tiny_networks(update, shuffle, options, dtype):
 @pytest.mark.parametrize("update", ["online", "online-immediate"])
 @pytest.mark.parametrize(
     ("sizes", "shortcuts"),
-    [([300, 70, 3], None), ([190, 129, 9, 4], "all"), ([500, 33], None), ([9, 460, 2], None)],
+    [([300, 70, 3], None), ([190, 129, 9, 4], "all"), ([500, 33], None), ([40, 130, 2], None)],
 )
 @pytest.mark.parametrize("momentum", [0, 0.8])
 def test_a_deferred_first_layer_is_still_online(update, sizes, shortcuts, momentum, dtype):
