@@ -61,12 +61,18 @@ cdef inline index panel_count(const Topology* topology) noexcept nogil:
     return groups_of(topology.layers[1].units, BLOCK)
 
 
+cdef inline index packed_stride(index columns) noexcept nogil:
+    """Long rows get an odd number of cache lines, so that they do not compete for a few sets."""
+    cdef index line = 64 // REAL_BYTES
+    return padded(columns) if columns <= BLOCK else (groups_of(columns, line) | 1) * line
+
+
 cdef index packed_size(const Plan* plan, const Topology* topology, const Link* link) noexcept nogil:
     if plan.deferred and link == topology.links:
         return panel_count(topology) * link_rows(link) * BLOCK
     if packs_transposed(plan, link):
-        return link.target.units * padded(link.source.units)
-    return link.source.units * padded(link.target.units)
+        return link.target.units * packed_stride(link.source.units)
+    return link.source.units * packed_stride(link.target.units)
 
 
 cdef void plan_link(
@@ -90,7 +96,7 @@ cdef void plan_link(
     if packs_transposed(plan, link):
         product.dots, product.rows, product.columns = True, product.columns, product.rows
         product.row_factors, product.column_factors = deltas, values
-    product.stride = padded(product.columns)
+    product.stride = packed_stride(product.columns)
     if not link.hidden:
         plan.reads_inputs |= number > 0
         return
@@ -140,7 +146,7 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
 
 
 cdef void exchange_rows(
-    real* flat, index flat_stride, real* packed, index packed_stride, index rows, index columns,
+    real* flat, index flat_stride, real* packed, index step, index rows, index columns,
     bint packs,
 ) noexcept nogil:
     cdef index row, v, at
@@ -151,20 +157,20 @@ cdef void exchange_rows(
                 store(packed + at, load_first(flat + at, columns - at))
             else:
                 store_first(flat + at, load(packed + at), columns - at)
-        flat, packed = flat + flat_stride, packed + packed_stride
+        flat, packed = flat + flat_stride, packed + step
 
 
 cdef void exchange_columns(
-    real* flat, real* packed, index packed_stride, index rows, index columns, bint packs
+    real* flat, real* packed, index step, index rows, index columns, bint packs
 ) noexcept nogil:
     """`rows` and `columns` are the packed matrix's. The flat one is its transpose."""
     cdef index row, column
     for row in range(rows):
         for column in range(columns):
             if packs:
-                packed[row * packed_stride + column] = flat[column * rows + row]
+                packed[row * step + column] = flat[column * rows + row]
             else:
-                flat[column * rows + row] = packed[row * packed_stride + column]
+                flat[column * rows + row] = packed[row * step + column]
 
 
 cdef void exchange(
