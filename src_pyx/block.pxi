@@ -6,7 +6,7 @@ cdef enum:
     # processors with fewer registers.
     FORWARD_DEPTH = 4 * REGISTERS
     WORK_TO_SPLIT = 1 << 19  # a product this large is worth a hand-off
-    SPLIT_GRAIN = 24  # a whole number of tiles of either height
+    SPLIT_GRAIN = 24  # a whole number of tiles of four, six or eight rows
 
 
 cdef struct Block:

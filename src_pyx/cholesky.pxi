@@ -7,7 +7,7 @@
 # substitution.
 
 cdef enum:
-    BAND = 48  # a whole number of tiles of either height, and of vectors
+    BAND = 48  # a whole number of vectors, and of tiles of four, six or eight rows
     SLAB = 2 * BAND  # finished rows that a tile adds up at once
     TASK_COLUMNS = 4 * BLOCK
 
