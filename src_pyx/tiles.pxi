@@ -216,12 +216,13 @@ cdef inline void multiply_matrices(Use use, const Product* product) noexcept nog
     cdef index left, column = 0
     while column < product.columns:
         left = vectors_for(product.columns - column)
-        # Three go together even in 16 registers, since a strip of one is held up by its loads.
-        if left == 3:
-            multiply_strip(use, product, column, 3)
-            break
-        if left >= TILE_VECTORS:
+        if left >= TILE_VECTORS and left != 3:
             multiply_strip(use, product, column, TILE_VECTORS)
+        elif left == 3:
+            # Even in 16 registers, since a strip of one is held up by its loads.
+            multiply_strip(use, product, column, 3)
+            if TILE_VECTORS < 3:
+                break
         elif TILE_VECTORS > 2 and left == 2:
             multiply_strip(use, product, column, 2)
         else:
