@@ -62,9 +62,8 @@ cdef inline index panel_count(const Topology* topology) noexcept nogil:
 
 
 cdef inline index packed_stride(index columns) noexcept nogil:
-    """Long rows get an odd number of cache lines, so that they do not compete for a few sets."""
-    cdef index line = 64 // REAL_BYTES
-    return padded(columns) if columns <= BLOCK else (groups_of(columns, line) | 1) * line
+    """Short rows lie end to end, which shallow.pxi relies on."""
+    return padded(columns) if columns <= BLOCK else odd_lines(columns)
 
 
 cdef index packed_size(const Plan* plan, const Topology* topology, const Link* link) noexcept nogil:

@@ -37,8 +37,7 @@ cdef Table copy_by_columns(
 cdef Data stage_columns(const Data* data, const Block* block, Arena* arena) noexcept nogil:
     """For passes that read every pattern in order: a block then loads with no transposing."""
     cdef index inputs = data.inputs.columns, outputs = data.targets.classes or data.targets.columns
-    # An odd number of cache lines, so that the columns do not compete for one set.
-    cdef index stride = (groups_of(data.count * REAL_BYTES, 64) | 1) * 64 // REAL_BYTES
+    cdef index stride = odd_lines(data.count)
     cdef real* cells = take_stage(arena, (inputs + outputs + 1) * stride)
     cdef Data staged = data[0]
     if not cells:

@@ -84,6 +84,11 @@ cdef inline index padded(index count) noexcept nogil:
     return vectors_for(count) * LANES
 
 
+cdef inline index odd_lines(index count) noexcept nogil:
+    """Pad to an odd number of cache lines. Rows that far apart do not compete for a few sets."""
+    return (groups_of(count * REAL_BYTES, 64) | 1) * 64 // REAL_BYTES
+
+
 cdef inline vector zero() noexcept nogil:
     return splat(0)
 
