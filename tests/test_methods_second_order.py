@@ -71,18 +71,16 @@ def marquardt_steps(
             decays[:] = gamma * noise / (parameters @ parameters)
 
 
-def check_marquardt(network, X, Y, weights, **settings):
+def check_marquardt(network, X, Y, weights, iterations=4, **settings):
     twin = Reference(network, "squared")
     trainer = bp.LevenbergMarquardt(
         network, X, Y, loss="squared", sample_weight=weights, **settings
     )
     steps = marquardt_steps(twin, X, Y, weights, **settings)
-    is_float32 = network.dtype == np.float32
-    # The default damping is 1e-5 by the third step, which is lost in a float32 J'J's rounding.
-    for _ in range(2 if is_float32 and not settings else 4):
+    for _ in range(iterations):
         trainer.iteration()
         next(steps)
-        tolerance = 1e-2 if is_float32 else 1e-6
+        tolerance = 1e-6 if network.dtype == np.float64 else 1e-2
         assert_allclose(network.parameters, twin.parameters, rtol=0, atol=tolerance)
 
 
@@ -93,7 +91,9 @@ def check_marquardt(network, X, Y, weights, **settings):
     ids=str,
 )
 def test_marquardt_follows_the_published_rule(shape, settings, instruction_set, dtype):
-    check_marquardt(*problem(shape, dtype), **settings)
+    # This one's damping is 1e-5 by the third step, which is lost in a float32 J'J's rounding.
+    is_ill_conditioned = (shape, settings, dtype) == ("one output", {}, "float32")
+    check_marquardt(*problem(shape, dtype), 2 if is_ill_conditioned else 4, **settings)
 
 
 @pytest.mark.parametrize("strip", [7, 59, 60])
