@@ -51,6 +51,14 @@ cdef inline real* deltas_of(const Block* block, const Layer* layer) noexcept nog
     return block.deltas + layer.row * BLOCK
 
 
+cdef inline void repeat_last_pattern(real* row, index units, index count) noexcept nogil:
+    """Fill the spare lanes of a block's rows, as the loader does."""
+    cdef index _unit, last = padded(count) - LANES
+    for _unit in range(units if count % LANES else 0):
+        store(row + last, keep_first(load(row + last), count - last, splat(row[count - 1])))
+        row += BLOCK
+
+
 cdef struct Step:
     # One layer's or one link's share of a pass. Threads split it by units, which changes no sum.
     const Topology* topology
@@ -91,6 +99,8 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
         part_start(step, layer.units, task + 1) - first, 0, step.block.count,
     )
     product.steps.depth, product.biases = layer.units, step.parameters + layer.biases + first
+    if not step.topology.links[layer.first_link].source.units:  # wide.pxi has made a start
+        product.biases, product.accumulates = NULL, True
     for number in range(layer.first_link, layer.end_link):
         link, done = &step.topology.links[number], 0
         while done < link.source.units:
@@ -102,7 +112,7 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
                 product.activation = kind
             multiply_forward(&product)
             product.biases, product.accumulates = NULL, True
-    if not is_rectifier(kind):
+    if not is_rectifier(kind) or not product.depth:
         activate_block(kind, product.result, product.rows, vectors_for(step.block.count))
 
 

@@ -43,18 +43,24 @@ cdef void take_bundle(
     bundle.own_inputs = bundle.layers[0]
 
 
+cdef inline Rows fetch_rows(
+    const Table* table, const uint32_t* order, index start, index count, Rows own, bint may_borrow
+) noexcept nogil:
+    """Some patterns, in whole vectors: the user's own rows, if they need no conversion."""
+    if (may_borrow and not order and in_kernel_form(table) and table.row_stride >= REAL_BYTES
+            and row_address(table, start + count - 1) <= table.last_safe_row):
+        return Rows(<real*>row_address(table, start), NULL, table.row_stride // REAL_BYTES)
+    load_rows(table, order, start, count, own.values, own.step)
+    return own
+
+
 cdef void load_bundle(
     const Bundle* bundle, const Table* inputs, const uint32_t* order, index start
 ) noexcept nogil:
-    cdef Rows* rows = bundle.layers
-    # Only the links into the output layer would read whole vectors of a row.
-    if not order and in_kernel_form(inputs) and bundle.topology.links[
-        bundle.topology.output.first_link
-    ].hidden:
-        rows.values, rows.step = <real*>row_address(inputs, start), inputs.row_stride // REAL_BYTES
-    else:
-        rows[0] = bundle.own_inputs
-        load_rows(inputs, order, start, bundle.block.count, rows.values, rows.step)
+    # A link into the output layer clears its source's spare lanes.
+    cdef bint may_borrow = bundle.topology.links[bundle.topology.output.first_link].hidden
+    bundle.layers[0] = fetch_rows(inputs, order, start, bundle.block.count, bundle.own_inputs,
+                                  may_borrow)
 
 
 cdef inline Rows* rows_of(const Bundle* bundle, const Layer* layer) noexcept nogil:
@@ -101,7 +107,7 @@ cdef void forward_bundle(const Bundle* bundle, const real* parameters) noexcept 
     cdef const Link* link
     cdef const Rows* source
     cdef real* nets = values_of(bundle.block, output)
-    cdef index number, count = bundle.block.count, last = padded(count) - LANES
+    cdef index number, count = bundle.block.count
     cdef Product product
     for number in range(1, topology.layer_count - 1):
         forward_hidden(bundle, parameters, &topology.layers[number])
@@ -116,10 +122,20 @@ cdef void forward_bundle(const Bundle* bundle, const real* parameters) noexcept 
         if number == output.first_link:
             product.biases = parameters + output.biases
         multiply_by_dots(&product)
-    # As in a loaded block, the last pattern repeats to fill its vector.
-    for number in range(output.units if count % LANES else 0):
-        store(nets + last, keep_first(load(nets + last), count - last, splat(nets[count - 1])))
-        nets += BLOCK
+    repeat_last_pattern(nets, output.units, count)
+
+
+cdef void gather_turned_slopes(
+    const Block* block, const Link* link, const Rows* source, real* gradient, bint accumulates
+) noexcept nogil:
+    """For a link whose target's deltas are in the block."""
+    cdef Product product = product_of(
+        deltas_of(block, link.target), source.values, gradient + link.weights, link.target.units,
+        block.count, link.source.units,
+    )
+    product.steps = Steps(BLOCK, 1, source.step, link.source.units)
+    product.accumulates = accumulates
+    multiply_general(&product)
 
 
 cdef void gather_slopes(
@@ -130,14 +146,11 @@ cdef void gather_slopes(
     cdef index count = bundle.block.count, sources = link.source.units, units = link.target.units
     cdef Product product
     if link.target == bundle.topology.output:
-        product = product_of(deltas_of(bundle.block, link.target), source.values,
-                             gradient + link.weights, units, count, sources)
-        product.steps = Steps(BLOCK, 1, source.step, sources)
-    else:
-        product = product_of(source.values, target.deltas, gradient + link.weights, sources, count,
-                             units)
-        product.steps = Steps(1, source.step, target.step, units)
-    product.accumulates = accumulates
+        gather_turned_slopes(bundle.block, link, source, gradient, accumulates)
+        return
+    product = product_of(source.values, target.deltas, gradient + link.weights, sources, count,
+                         units)
+    product.steps, product.accumulates = Steps(1, source.step, target.step, units), accumulates
     multiply_general(&product)
 
 

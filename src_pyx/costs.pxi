@@ -3,6 +3,7 @@
 
 cdef enum:
     PARTIAL_BYTES = 24 << 10  # the most cache that one layer's partial sums may take
+    TURNED_BYTES = 128 << 10  # and the turned weights on wide inputs. Threads split larger layers
 
 
 cdef inline index dotted_gradient_cost(
@@ -31,6 +32,30 @@ cdef bint prefers_dots(const Topology* topology, const Layer* layer, index patte
     return (layer.units < LANES // 2 or memory <= PARTIAL_BYTES) and (
         dotted_gradient_cost(topology, layer, patterns)
         < tiled_gradient_cost(topology, layer, patterns)
+    )
+
+
+cdef bint has_wide_inputs(const Topology* topology) noexcept nogil:
+    """Whether a fold for each unit costs much less than transposing the inputs.
+
+    The table's layout must not matter, since it would change the rounding. So the margin is wide,
+    for a column-major table is then the one to be transposed.
+    """
+    cdef index inputs = topology.layers[0].units, units = units_on_inputs(topology)
+    return (
+        LANES >= 4 and inputs >= 8 * LANES and units <= inputs // LANES + 4
+        and inputs * units * REAL_BYTES <= TURNED_BYTES
+    )
+
+
+cdef double wide_cost(const Front* front, index patterns) noexcept nogil:
+    """Of a gradient, with turning the weights there and the slopes back."""
+    cdef index inputs = front.whole.layers[0].units, vectors = vectors_for(inputs)
+    if not front.weights:
+        return 0
+    return (
+        patterns * (front.units * (2.25 * vectors + 5) + 8 * vectors)
+        + 32 * inputs * vectors_for(front.units)
     )
 
 

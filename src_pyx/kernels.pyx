@@ -8,7 +8,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.time cimport perf_counter
-from libc.math cimport INFINITY, NAN, log, pow, sqrt, tanh
+from libc.math cimport INFINITY, NAN, isfinite, log, pow, sqrt, tanh
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcmp, memcpy, memset
@@ -44,6 +44,7 @@ include "tiles.pxi"
 include "dots.pxi"
 include "block.pxi"
 include "bundle.pxi"
+include "wide.pxi"
 include "costs.pxi"
 include "writer.pxi"
 include "sweep.pxi"

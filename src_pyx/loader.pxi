@@ -8,6 +8,7 @@ ctypedef fused cell:
 cdef enum:
     PREFETCH_BYTES = 512
     PREFETCH_ROWS = 4
+    PREFETCH_COLUMNS = 4
     PREFETCH_CELLS = 192 // REAL_BYTES  # the CPU cannot follow a whole vector of rows by itself
 
 
@@ -172,16 +173,6 @@ cdef void load_row(const Table* source, index number, real* target) noexcept nog
         load_cells(&table, row, target)
 
 
-cdef void load_rows(
-    const Table* source, const uint32_t* order, index start, index count, real* target, index step
-) noexcept nogil:
-    """Load rows that are to lie `step` apart."""
-    cdef Table table = source[0]
-    cdef index p
-    for p in range(count):
-        load_cells(&table, row_address(&table, row_number(order, start + p)), target + p * step)
-
-
 cdef inline const real* fetch_row(const Table* table, index number, real* spare) noexcept nogil:
     """The user's own row if it needs no conversion. Only its first `columns` values may be read."""
     if in_kernel_form(table) and not table.classes:
@@ -250,13 +241,17 @@ cdef void load_by_column(
 ) noexcept nogil:
     cdef const char* cells
     cdef double mean = 0, inverse = 1
-    cdef index column
+    cdef index column, line
+    cdef index first_ahead = PREFETCH_COLUMNS * table.column_stride + start * table.row_stride
     if (not order and count % LANES == 0 and table.row_stride == REAL_BYTES
             and needs_no_conversion(table)):
         copy_columns(table, start, count, target)
         return
     for column in range(table.columns):
         cells = table.cells + column * table.column_stride
+        # The CPU cannot follow every column of a column-major table.
+        for line in range(0 if order or table.row_stride > 8 else count * table.row_stride // 64):
+            cpu_prefetch(cells + first_ahead + 64 * line)
         if table.scaling.means:
             mean, inverse = table.scaling.means[column], table.scaling.inverses[column]
         if table.doubles:
@@ -265,6 +260,31 @@ cdef void load_by_column(
         else:
             load_column(<const float*>cells, table.row_stride // 4, order, start, count,
                         mean, inverse, target + column * BLOCK)
+
+
+cdef inline Table columns_of(Table table, index first, index count) noexcept nogil:
+    table.cells, table.columns = table.cells + first * table.column_stride, count
+    if table.scaling.means:
+        table.scaling.means += first
+        table.scaling.inverses += first
+    return table
+
+
+cdef void load_rows(
+    const Table* source, const uint32_t* order, index start, index count, real* target, index step
+) noexcept nogil:
+    """Load up to BLOCK rows that are to lie `step` apart. It may write to the end of a vector."""
+    cdef Table table = source[0]
+    cdef real[PANEL_CELLS] panel
+    cdef index p, v
+    if dense(&table):
+        for p in range(count):
+            load_cells(&table, row_address(&table, row_number(order, start + p)), target + p * step)
+        return
+    for v in range(vectors_for(source.columns)):
+        table = columns_of(source[0], v * LANES, min(<index>LANES, source.columns - v * LANES))
+        load_by_column(&table, order, start, count, panel)
+        turn_matrix(panel, BLOCK, table.columns, count, target + v * LANES, step)
 
 
 cdef inline const real* find_rows(

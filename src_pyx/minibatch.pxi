@@ -9,15 +9,17 @@ cdef struct Batcher:
     real* copies  # the parameters and each row of state, or NULL if blocks are used
 
 
-cdef bint prefers_bundles(const Topology* topology, index patterns) noexcept nogil:
+cdef bint prefers_bundles(const Front* front, index patterns) noexcept nogil:
     """Only blocks can be split between threads. How many there are must not change a result."""
-    cdef double handicap = 1.7 if useful_threads(topology, patterns) > 1 else 1
-    return handicap * bundle_cost(topology, patterns) < block_cost(topology, patterns)
+    cdef double handicap = 1.7 if useful_threads(front.whole, patterns) > 1 else 1
+    return handicap * bundle_cost(front.whole, patterns) < (
+        wide_cost(front, patterns) + block_cost(&front.rest, patterns)
+    )
 
 
 cdef void take_batcher(Batcher* batcher, const Run* run, Workspace* workspace) noexcept nogil:
     cdef const Topology* topology = run.model.topology
-    if not workspace.arena.exhausted and prefers_bundles(topology, group_size(run)):
+    if not workspace.arena.exhausted and prefers_bundles(&workspace.front, group_size(run)):
         take_bundle(&workspace.arena, &batcher.bundle, topology, workspace.blocks, group_size(run))
         # Dots may read a vector's worth of rows past the end of a link.
         batcher.copies = take_zeros(

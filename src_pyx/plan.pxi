@@ -163,13 +163,10 @@ cdef void exchange_columns(
     real* flat, real* packed, index step, index rows, index columns, bint packs
 ) noexcept nogil:
     """`rows` and `columns` are the packed matrix's. The flat one is its transpose."""
-    cdef index row, column
-    for row in range(rows):
-        for column in range(columns):
-            if packs:
-                packed[row * step + column] = flat[column * rows + row]
-            else:
-                flat[column * rows + row] = packed[row * step + column]
+    if packs:
+        turn_matrix(flat, rows, columns, rows, packed, step)
+    else:
+        turn_matrix(packed, step, rows, columns, flat, rows)
 
 
 cdef void exchange(

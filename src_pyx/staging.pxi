@@ -53,8 +53,11 @@ cdef Data stage_columns(const Data* data, const Block* block, Arena* arena) noex
 
 
 cdef Table copy_by_rows(Table table, real* cells) noexcept nogil:
-    cdef index classes = table.classes  # labels stay labels
-    load_rows(&table, NULL, 0, table.rows, cells, table.columns)
+    cdef index group, start, classes = table.classes  # labels stay labels
+    for group in range(groups_of(table.rows, BLOCK)):
+        start = group * BLOCK
+        load_rows(&table, NULL, start, min(<index>BLOCK, table.rows - start),
+                  cells + start * table.columns, table.columns)
     table = staged_table(cells, table.rows, table.columns, table.columns, 1)
     table.classes, table.last_safe_row = classes, row_address(&table, table.rows - 1)
     return table

@@ -15,6 +15,7 @@ cdef struct Workspace:
     Arena arena
     Crew* crew
     Block* blocks  # one for each thread
+    Front front
     bint* dotted  # for each layer, the answer of prefers_dots
     const Data* patterns  # a trainer's, which the driver may have staged
     real* shard_gradients  # for the second shard on
@@ -71,8 +72,10 @@ cdef void open_workspace(
     workspace.blocks = <Block*>take_bytes(arena, crew.threads * sizeof(Block))
     workspace.dotted = <bint*>take_bytes(arena, topology.layer_count * sizeof(bint))
     workspace.shard_gradients = take_zeros(arena, (shards - 1) * parameter_stride(topology))
+    take_wide(arena, &workspace.front, topology, crew.threads)
     if arena.exhausted:
         return
+    topology = &workspace.front.rest
     for number in range(1, topology.layer_count):
         layer = &topology.layers[number]
         workspace.dotted[number] = prefers_dots(topology, layer, gradient_patterns // shards)
@@ -139,10 +142,28 @@ cdef inline void score_block(const Sweep* sweep, const Block* block, Tally* tall
             )
 
 
+cdef inline bint enter_block(
+    const Sweep* sweep, index start, index thread, const Block* block, Rows* rows
+) noexcept nogil:
+    """Take in a block's inputs. Returns False if they were checked, and one is not finite."""
+    cdef const Front* front = &sweep.workspace.front
+    cdef const Table* inputs = &sweep.data.inputs
+    if front.weights:
+        rows[0] = multiply_wide(front, inputs, sweep.order, start, block, thread)
+        start_nets(front, sweep.parameters, block)
+        return not sweep.checks_inputs or rows_are_finite(front, rows, block)
+    load_block(inputs, sweep.order, start, block.count, block.values)
+    return not sweep.checks_inputs or all_finite(
+        block.values, inputs.columns, vectors_for(block.count)
+    )
+
+
 cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
     cdef Sweep* sweep = <Sweep*>job
     cdef Workspace* workspace = sweep.workspace
-    cdef const Topology* topology = sweep.model.topology
+    cdef const Front* front = &workspace.front
+    cdef const Topology* topology = &front.rest
+    cdef Rows rows = Rows(NULL, NULL, 0)
     cdef Block block = workspace.blocks[thread]
     # Threads that have no shards to share split the wide layers.
     cdef Crew* crew = workspace.crew if sweep.shards == 1 and workspace.crew.threads > 1 else NULL
@@ -160,10 +181,7 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
         workspace.crew, thread, &block.unpolled, BLOCK * pattern_work(topology)
     ):
         block.count = min(<index>BLOCK, end - start)
-        load_block(&sweep.data.inputs, sweep.order, start, block.count, block.values)
-        if sweep.checks_inputs and not all_finite(
-            block.values, topology.layers[0].units, vectors_for(block.count)
-        ):
+        if not enter_block(sweep, start, thread, &block, &rows):
             sweep.met_bad_input = True
             break
         forward_block(topology, sweep.parameters, &block, crew)
@@ -177,6 +195,8 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
             backward_block(topology, sweep.parameters, &block, crew, False)
             gradient_of_block(topology, &block, workspace.dotted, gradient,
                               start == first, start + block.count == end, crew)
+            if front.weights:
+                gradient_of_wide(front, &rows, &block, gradient, start > first)
         start += block.count
         if start == end or (start - first) % TALLIED_PATTERNS == 0:
             settle(&errors, &tally, sweep.loss)
@@ -193,6 +213,8 @@ cdef Errors run_sweep(Sweep* sweep, Workspace* workspace) noexcept nogil:
     cdef index shard, v
     sweep.workspace, sweep.shard_errors = workspace, errors
     sweep.shards = count_shards(topology, sweep.count)
+    if workspace.front.weights:
+        turn_weights(&workspace.front, sweep.parameters)
     share(workspace.crew, sweep_shard, sweep, sweep.shards)
     total = sweep.gradient
     for shard in range(1, sweep.shards):
@@ -201,6 +223,8 @@ cdef Errors run_sweep(Sweep* sweep, Workspace* workspace) noexcept nogil:
             part = workspace.shard_gradients + (shard - 1) * parameter_stride(topology)
             for v in range(vectors_for(topology.parameter_count)):
                 store(total + v * LANES, add(load(total + v * LANES), load(part + v * LANES)))
+    if total and workspace.front.weights:
+        turn_slopes_back(&workspace.front, total)
     return errors[0]
 
 

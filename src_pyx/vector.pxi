@@ -68,6 +68,7 @@ cdef enum:
     SEGMENTS = LANES // SEGMENT_LANES
     # Patterns (or networks) that go through the layers together: four cache lines a unit.
     BLOCK = 256 // REAL_BYTES
+    PANEL_CELLS = LANES * BLOCK  # a vector's worth of a block's rows
 
 cdef real[MAX_LANES] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]
 
@@ -226,7 +227,7 @@ cdef inline void unzip_level(vector* rows) noexcept nogil:
 
 
 cdef inline void transpose_up_to(
-    const real** sources, index offset, real* target, index count, index most
+    const real** sources, index offset, real* target, index step, index count, index most
 ) noexcept nogil:
     # `most` is a constant, so the compiler drops the shuffles that feed no stored row.
     cdef vector[LANES] rows
@@ -243,16 +244,38 @@ cdef inline void transpose_up_to(
             unzip_level(rows + i)
     for i in range(most):
         if i < count:
-            store(target + i * BLOCK, rows[i])
+            store(target + i * step, rows[i])
 
 
 cdef void transpose(const real** sources, index offset, real* target, index count) noexcept nogil:
     """Turn one vector from each of LANES sources into `count` rows of a block."""
     if LANES > 4 and count <= 4:
-        transpose_up_to(sources, offset, target, count, 4)
+        transpose_up_to(sources, offset, target, BLOCK, count, 4)
     elif LANES > 8 and count <= 8:
-        transpose_up_to(sources, offset, target, count, 8)
+        transpose_up_to(sources, offset, target, BLOCK, count, 8)
     elif count < LANES:
-        transpose_up_to(sources, offset, target, count, LANES)
+        transpose_up_to(sources, offset, target, BLOCK, count, LANES)
     else:
-        transpose_up_to(sources, offset, target, LANES, LANES)
+        transpose_up_to(sources, offset, target, BLOCK, LANES, LANES)
+
+
+cdef void turn_matrix(
+    const real* source, index source_step, index rows, index columns, real* target, index step
+) noexcept nogil:
+    """Transpose `rows` by `columns` values. It reads whole vectors, and writes only the values."""
+    cdef real[PANEL_CELLS] edge
+    cdef const real* sources[LANES]
+    cdef real* corner
+    cdef index lane, group, v, row, count
+    for group in range(vectors_for(rows)):
+        row = group * LANES
+        for lane in range(<index>LANES):
+            sources[lane] = source + min(row + lane, rows - 1) * source_step
+        for v in range(vectors_for(columns)):
+            corner, count = target + v * LANES * step + row, min(<index>LANES, columns - v * LANES)
+            if count == LANES and row + LANES <= rows:
+                transpose_up_to(sources, v * LANES, corner, step, LANES, LANES)
+                continue
+            transpose(sources, v * LANES, edge, count)
+            for lane in range(count):
+                store_first(corner + lane * step, load(edge + lane * BLOCK), rows - row)

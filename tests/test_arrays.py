@@ -94,6 +94,29 @@ def test_every_form_gives_the_same_bits_and_is_left_alone(form, scaled):
         assert_array_equal(np.asarray(array, float), original)
 
 
+def between_nans(array):
+    return np.pad(array, 3, constant_values=np.nan)[3:-3, 3:-3]
+
+
+def wide_figures(inputs, dtype):
+    network = bp.Network([inputs.shape[1], 5, 2], seed=0, auto_scale=False, dtype=dtype)
+    errors = [bp.Rprop(network, inputs, Y).train(iterations).error for iterations in (1, 5)]
+    errors += [bp.Adam(network, inputs, Y, batch_size=9, shuffle=False).train(1).error]
+    return errors, network.predict(inputs), network.gradient(inputs, Y)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("columns", [144, 147])
+def test_wide_rows_give_the_same_bits_in_place_or_converted(columns, dtype):
+    cells = np.random.default_rng(1).normal(size=len(Y) + columns - 1).astype("f4").astype(dtype)
+    windows = np.lib.stride_tricks.sliding_window_view(cells, columns)
+    names = ("float32", "fortran", "strided", "every other row", "reversed rows", "reversed")
+    views = [FORMS[name](windows) for name in names] + [windows, between_nans(windows)]
+    for view in [*views, np.broadcast_to(windows[0], windows.shape)]:
+        clean = np.array(view, "f8", order="C")
+        np.testing.assert_equal(wide_figures(view, dtype), wide_figures(clean, dtype))
+
+
 def test_memory_maps(tmp_path):
     maps = []
     for name, array in {"X": X, "Y": Y, "weights": WEIGHTS}.items():

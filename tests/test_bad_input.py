@@ -107,6 +107,25 @@ def test_prediction_refuses_bad_inputs(inputs, message):
             call(inputs)
 
 
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_bad_value_anywhere_among_wide_inputs(bad, dtype):
+    """Zero weights and a rectifier must not hide it."""
+    network = bp.Network([131, 3, 1], hidden="relu", init="zeros", dtype=dtype)
+    for column in range(131):
+        inputs = np.ones((70, 131), dtype)
+        inputs[column % 70, column] = bad
+        with pytest.raises(ValueError, match=f"row {column % 70}"):
+            network.predict(inputs)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_an_overflow_among_wide_inputs_is_not_bad_input():
+    network = bp.Network([131, 3, 1], hidden="tanh", output="linear", init="zeros")
+    network.parameters[:] = 1
+    assert network.predict(np.full((5, 131), 3e38, "f4")).tolist() == [[4]] * 5
+
+
 def test_one_bad_row():
     with pytest.raises(ValueError, match="X has NaN at row 0, column 2"):
         bp.Network([3, 2]).predict(np.array([0, 0, np.nan]))

@@ -189,6 +189,23 @@ def test_every_edge_of_a_bundle(width, dtype):
     check_backpropagation(case, "minibatch", 65 + width // 2)
 
 
+@pytest.mark.parametrize("inputs", [128, 129, 143, 305])
+@pytest.mark.parametrize("units", range(1, 13))
+def test_every_edge_of_wide_inputs(inputs, units, dtype):
+    """Many inputs and few units are multiplied in rows, with the weights turned."""
+    shapes = [
+        ([inputs, units], None),
+        ([inputs, units, 20, 3], None),
+        ([inputs, max(units - 3, 1), 2, 1], "all"),
+    ]
+    for place, count in enumerate((2, 5, 17, 64, 67, 1100)):
+        (sizes, shortcuts), hidden = shapes[(place + units) % 3], HIDDEN[place]
+        case = Case(sizes, hidden, "sigmoid", shortcuts, place % 2, count, place > 2, dtype)
+        check_passes(case)
+    check_backpropagation(case, "minibatch", 540, momentum=0.5, l2=0.01, shuffle=units > 6)
+    check_backpropagation(case, "batch", l2=0.01)
+
+
 @pytest.mark.parametrize("width", WIDTHS)
 def test_every_edge_of_an_online_row(width, dtype):
     """A wide layer is finished in groups of vectors, and few outputs split their sums."""

@@ -21,6 +21,8 @@ from tests.problems import (
 SHAPES = {
     "shards": ([8, 33, 31, 3], 9001),
     "wide layers": ([300, 517, 260, 3], 75),
+    "wide inputs": ([147, 6, 3], 9001),
+    "wide inputs and layers": ([147, 6, 517, 260, 3], 75),
 }
 
 
