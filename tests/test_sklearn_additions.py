@@ -266,3 +266,30 @@ def test_the_default_penalty_does_not_flatten_a_deep_network(seed):
     X, y = datasets.load_diabetes(return_X_y=True)
     deep = MLPRegressor(hidden_layer_sizes=(50, 50, 50), activation="logistic", random_state=seed)
     assert deep.fit(X, y).score(X, y) > 0.45
+
+
+@pytest.mark.parametrize("patterns", [14, 30, 120])
+@pytest.mark.parametrize(
+    ("sizes", "activation"), [((1,), "relu"), ((2, 2, 2), "relu"), ((20,) * 4, "logistic")]
+)
+def test_the_default_fit_of_a_plain_trend_is_never_a_constant(sizes, activation, patterns):
+    for seed in range(6):
+        inputs = np.random.default_rng(seed).normal(size=(patterns, 2))
+        trend = inputs @ [2, -1]
+        settings = {"hidden_layer_sizes": sizes, "activation": activation, "random_state": seed}
+        assert MLPRegressor(**settings).fit(inputs, trend).score(inputs, trend) > 0.3
+        chances = MLPClassifier(**settings).fit(inputs, trend > 0).predict_proba(inputs)[:, 1]
+        assert np.corrcoef(chances, trend > 0)[0, 1] > 0.3
+        assert chances.std() > 0.05
+
+
+def test_no_member_of_an_ensemble_is_a_constant():
+    settings = {"hidden_layer_sizes": (2, 2, 2), "n_networks": 8, "random_state": 0}
+    members = MLPRegressor(**settings).fit(X, y).model_.networks
+    assert min(member.predict(X).std() for member in members) > 0.1 * y.std()
+
+
+def test_the_default_fit_of_noise_stays_a_constant():
+    noise = np.random.default_rng(0).normal(size=len(X))
+    regressor = MLPRegressor(hidden_layer_sizes=(2, 2), random_state=0).fit(X, noise)
+    assert regressor.predict(X_TEST).std() < 0.1

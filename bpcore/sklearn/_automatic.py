@@ -61,10 +61,25 @@ def prepare(data: Data) -> Data:
 def starting_point(design: Design, data: Data, random: RandomState) -> Array:
     """Initial parameters. Counts cannot be standardised, so their output starts at their mean."""
     parameters = design.initial_parameters(random)
+    if design.activation == "logistic":
+        _act_like_tanh(design, parameters)
     if design.output == "exp":
         means = np.average(data.Y, axis=0, weights=data.weights)
         parameters[-len(means) :] = np.log(np.maximum(means, 1e-6))
     return parameters
+
+
+def _act_like_tanh(design: Design, parameters: Array) -> None:
+    """With scikit-learn's weights a signal fades in each logistic layer, and a deep network starts
+    flat. So give it the function that tanh units would start with: tanh(x) = 2 logistic(2x) - 1.
+    """
+    parameters *= math.sqrt(3)  # their weights are that much larger
+    matrices, biases = design.topology.split(parameters)
+    for (source, target), matrix in matrices.items():
+        if source:
+            biases[target] -= matrix.sum(axis=0)
+            matrix *= 2
+    parameters[: -(design.topology.fan_in(len(design.layers) - 1) + 1) * design.layers[-1]] *= 2
 
 
 def final_settings(design: Design, patterns: int, penalty: float) -> Settings:
@@ -109,11 +124,7 @@ def choose(
     if data.patterns < _FEWEST_TO_SEARCH:
         return design, _WEAK_PENALTY
     search = _Search(design, data, dtype, random, max_iter)
-    first = _FIRST_PENALTY_FOR_CLASSES if design.classifies else _FIRST_PENALTY_FOR_VALUES
-    # Zero weights are a local minimum under any penalty, and a deep network falls into it easily.
-    if len(design.layers) > 4:
-        first /= _PENALTY_STEP**3
-    plain = search.walk(search.trial([design] * len(search.folds), first))
+    plain = search.best_penalty(design)
     if search.is_at_chance(plain):
         # A penalty can flatten a network, and parity looks like noise to a short run.
         affordable = (
@@ -130,6 +141,17 @@ def choose(
     if not focused.beats(plain):
         return design, plain.penalty
     return _focus(design, np.mean(plain.usage, axis=0)), search.walk(focused).penalty
+
+
+def can_be_learned(design: Design, data: Data, dtype: str, random: RandomState) -> bool:
+    """Whether a network that is easy to train predicts better than the mean does."""
+    if data.patterns < _FEWEST_TO_SEARCH:
+        return True
+    easy = replace(
+        design, layers=(design.layers[0], 100, design.layers[-1]), activation="relu", shortcuts=None
+    )
+    search = _Search(easy, data, dtype, random, None)
+    return not search.is_at_chance(search.best_penalty(easy))
 
 
 def _focus(design: Design, usage: Array) -> Design:
@@ -204,6 +226,13 @@ class _Search:
             for design, (data, held) in zip(trial.designs, self.folds, strict=True)
         ]
         return bool(trial.errors.mean() > 0.9 * np.concatenate(blind).mean())
+
+    def best_penalty(self, design: Design) -> _Trial:
+        first = _FIRST_PENALTY_FOR_CLASSES if design.classifies else _FIRST_PENALTY_FOR_VALUES
+        # Zero weights are a local minimum under any penalty, and a deep network falls in easily.
+        if len(design.layers) > 4:
+            first /= _PENALTY_STEP**3
+        return self.walk(self.trial([design] * len(self.folds), first))
 
     def walk(self, start: _Trial) -> _Trial:
         """Step the penalty down and then up, for as long as the validation error falls."""

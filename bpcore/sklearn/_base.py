@@ -27,6 +27,7 @@ from bpcore._topology import HIDDEN_ACTIVATIONS
 from bpcore.sklearn import _automatic
 from bpcore.sklearn._data import Data, dense_if_small, outputs
 from bpcore.sklearn._design import Design
+from bpcore.sklearn._revival import revive
 from bpcore.sklearn._settings import SOLVERS, STOCHASTIC_SOLVERS, Settings
 from bpcore.sklearn._training import Record, Training
 
@@ -232,12 +233,15 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         else:
             starts = [_automatic.starting_point(design, data, random) for _ in records]
         learned, converged = [], True
-        for start, record in zip(starts, records, strict=True):
+        for place, (start, record) in enumerate(zip(starts, records, strict=True)):
             training = Training(
                 design, start, data, settings, self._precision, random, record, resumes
             )
             try:
                 converged &= training.run()
+                if first and settings.l2 is not None:
+                    training = revive(training, design, data, self._precision, random)
+                    records[place], settings = training.record, training.settings
             except DivergenceError as error:
                 raise ValueError(
                     "Solver produced non-finite parameter weights. The input data may contain "

@@ -50,7 +50,7 @@ class Training:
         record: Record,
         resumes: bool = False,
     ) -> None:
-        self._design, self._settings, self._record = design, settings, record
+        self._design, self.settings, self.record = design, settings, record
         self._validation: Data | None = None
         if settings.early_stopping and settings.solver != "lbfgs":
             data, self._validation = _hold_out(design, data, settings.validation_fraction, random)
@@ -66,7 +66,7 @@ class Training:
 
     def run(self) -> bool:
         """Return whether a stop rule was met within the limits on the work."""
-        record, settings, solver = self._record, self._settings, self._solver
+        record, settings, solver = self.record, self.settings, self._solver
         record.iterations = 0
         converged = self._lbfgs_converged if settings.solver == "lbfgs" else self._converged
         while record.iterations < settings.max_iter and not self._out_of_evaluations():
@@ -86,27 +86,27 @@ class Training:
 
     def finish(self) -> Array:
         """Return the parameters to keep, and leave the solver's state in the record."""
-        record = self._record
+        record = self.record
         record.rate, record.trainer_state = self._rate, None
         if self._validation is not None and record.best_parameters is not None:
             return record.best_parameters
-        if self._settings.solver in STOCHASTIC_SOLVERS and self._settings.learning_rate != "linear":
+        if self.settings.solver in STOCHASTIC_SOLVERS and self.settings.learning_rate != "linear":
             record.trainer_state = self._solver.trainer._state()
         return self._design.learned_by(self.network)
 
     def _out_of_evaluations(self) -> bool:
         trainer = self._solver.trainer
-        return isinstance(trainer, BlockLBFGS) and trainer.evaluations > self._settings.max_fun
+        return isinstance(trainer, BlockLBFGS) and trainer.evaluations > self.settings.max_fun
 
     def _lbfgs_converged(self, loss: float) -> bool:
-        record = self._record
+        record = self.record
         record.best_loss = min(record.best_loss, loss)
         gain = record.losses[-2] - loss if record.iterations > 1 else math.inf
-        flat = self._solver.steepest_slope() <= self._settings.tol
+        flat = self._solver.steepest_slope() <= self.settings.tol
         return flat or gain <= _SMALLEST_LBFGS_GAIN * max(loss, 1)
 
     def _converged(self, loss: float) -> bool:
-        record, settings = self._record, self._settings
+        record, settings = self.record, self.settings
         if self._validation is None:
             improved = loss <= record.best_loss - settings.tol
             record.best_loss = min(record.best_loss, loss)
@@ -124,20 +124,20 @@ class Training:
     def _anneal(self, stuck: bool) -> bool:
         """Bring the rate down to zero, and soon if stuck: to stop at a high one leaves noise."""
         if stuck:
-            self._last_iteration = min(self._last_iteration, self._record.iterations + _COOLING)
-        left = self._last_iteration - self._record.iterations
+            self._last_iteration = min(self._last_iteration, self.record.iterations + _COOLING)
+        left = self._last_iteration - self.record.iterations
         if left:
             self._set_rate(self._rate * left / (left + 1))
         return not left
 
     def _gives_up(self) -> bool:
         """After too long without improvement, the adaptive schedule lowers its rate instead."""
-        settings = self._settings
+        settings = self.settings
         adapts = settings.learning_rate == "adaptive" and settings.solver == "sgd"
         stops = not adapts or self._rate <= _SMALLEST_ADAPTIVE_RATE
         if not stops:
             self._set_rate(self._rate / 5)
-            self._record.waited = 0
+            self.record.waited = 0
         if settings.verbose:
             print(
                 f"{'Training loss' if self._validation is None else 'Validation score'} did not "
@@ -153,12 +153,12 @@ class Training:
 
     def _validate(self, validation: Data) -> bool:
         """Score the network, and return whether it has improved by `tol`."""
-        record = self._record
+        record = self.record
         score = _score(self._design, self.network, validation)
         record.scores.append(score)
-        if self._settings.verbose:
+        if self.settings.verbose:
             print(f"Validation score: {score:f}")
-        improved = score >= record.best_score + self._settings.tol
+        improved = score >= record.best_score + self.settings.tol
         if score > record.best_score:
             record.best_score = score
             record.best_parameters = self._design.learned_by(self.network)

@@ -1,0 +1,46 @@
+"""Starts a default fit again if it has ended as a constant.
+
+A narrow network's rectifiers can all die, and a penalty can pull a deep one down to zero weights.
+A constant is the right fit for noise, though, so the data must show that it holds something more.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import RandomState
+
+from bpcore.sklearn import _automatic
+from bpcore.sklearn._data import Data, outputs
+from bpcore.sklearn._design import Design
+from bpcore.sklearn._training import Record, Training
+
+_LEAST_VARIANCE = 0.01  # of the predictions, as a share of the targets'
+_ENOUGH_TO_JUDGE = 1000
+# Each attempt has new weights, and the penalty times one of these.
+_WEAKENINGS = (1, 1, 1 / 3, 1 / 3, 0.1, 0.1, 0.1, 0.03, 0.03, 0.03, 0.01, 0.01)
+
+
+def revive(
+    training: Training, design: Design, data: Data, dtype: str, random: RandomState
+) -> Training:
+    """Return a finished training, or the first new one that is not flat if it is."""
+    sample = data.take(np.arange(0, data.patterns, data.patterns // _ENOUGH_TO_JUDGE + 1))
+    if not _is_flat(training, design, sample):
+        return training
+    if not _automatic.can_be_learned(design, data, dtype, random):
+        return training
+    for factor in _WEAKENINGS:
+        penalty = training.settings.alpha * factor
+        settings = replace(training.settings, alpha=penalty, l2=penalty / data.patterns)
+        start = _automatic.starting_point(design, data, random)
+        attempt = Training(design, start, data, settings, dtype, random, Record())
+        attempt.run()
+        if not _is_flat(attempt, design, sample):
+            return attempt
+    return training
+
+
+def _is_flat(training: Training, design: Design, data: Data) -> bool:
+    predictions = outputs(training.network, data.X) / design.unit
+    found, wanted = (np.var(table, axis=0, dtype=np.float64) for table in (predictions, data.Y))
+    return bool(wanted.any() and (found <= _LEAST_VARIANCE * wanted)[wanted > 0].all())
