@@ -12,6 +12,7 @@ cdef enum:
 cdef struct Block:
     # One thread's scratch. Each array has a row of BLOCK values for each unit.
     real* values
+    real* inputs  # the first of the values, unless they are staged
     real* deltas
     real* targets
     real* weights
@@ -34,7 +35,7 @@ cdef void take_block(
     block.unpolled = 0
     if arena.exhausted:
         return
-    block.deltas = block.values + rows * BLOCK
+    block.inputs, block.deltas = block.values, block.values + rows * BLOCK
     block.targets = block.deltas + rows * BLOCK
     block.weights = block.targets + topology.output.units * BLOCK
     for number in range(topology.layer_count):
@@ -44,7 +45,7 @@ cdef void take_block(
 
 
 cdef inline real* values_of(const Block* block, const Layer* layer) noexcept nogil:
-    return block.values + layer.row * BLOCK
+    return block.values + layer.row * BLOCK if layer.row else block.inputs
 
 
 cdef inline real* deltas_of(const Block* block, const Layer* layer) noexcept nogil:

@@ -27,7 +27,7 @@ cdef double iteration_work(const Run* run) noexcept nogil:
 cdef void stage_patterns(Session* session, const Run* run) noexcept nogil:
     cdef Workspace* workspace = &session.workspace
     if full_batch(run) and not workspace.front.weights:
-        session.staged = stage_columns(run.data, workspace.blocks, &workspace.arena)
+        session.staged = stage_blocks(run.data, workspace.blocks, &workspace.arena)
     else:
         session.staged = stage_rows(run.data, &workspace.arena)
     workspace.patterns = &session.staged

@@ -22,6 +22,7 @@ cdef struct Table:
     bint doubles
     index classes  # if not 0, the one column holds labels, which load as this many 0/1 columns
     Scaling scaling
+    bint in_blocks  # staged as blocks hold it, with the unit that is always 1. Only for sweeps
 
 
 cdef struct Data:
@@ -48,7 +49,8 @@ cdef Table table_over(
     cdef index spare = (padded(columns) - columns) * (8 if doubles else 4)
     cdef const char* last_row = cells + max(0, (rows - 1) * row_stride)
     return Table(
-        cells, last_row - spare, rows, columns, row_stride, column_stride, doubles, 0, scaling
+        cells, last_row - spare, rows, columns, row_stride, column_stride, doubles, 0, scaling,
+        False,
     )
 
 

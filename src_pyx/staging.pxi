@@ -34,17 +34,30 @@ cdef Table copy_by_columns(
     return staged_table(cells, data.count, width, 1, stride)
 
 
-cdef Data stage_columns(const Data* data, const Block* block, Arena* arena) noexcept nogil:
-    """For passes that read every pattern in order: a block then loads with no transposing."""
+cdef Table copy_by_blocks(const Data* data, const real* ones, real* cells) noexcept nogil:
+    cdef Table table = staged_table(cells, data.count, data.inputs.columns, 0, 0)
+    cdef index group
+    for group in range(groups_of(data.count, BLOCK)):
+        load_block(&data.inputs, data.rows, group * BLOCK,
+                   min(<index>BLOCK, data.count - group * BLOCK), cells)
+        copy(cells + table.columns * BLOCK, ones, BLOCK)
+        cells += (table.columns + 1) * BLOCK
+    table.in_blocks = True
+    return table
+
+
+cdef Data stage_blocks(const Data* data, const Block* block, Arena* arena) noexcept nogil:
+    """For passes that read every pattern in order: the inputs then need no loading."""
     cdef index inputs = data.inputs.columns, outputs = data.targets.classes or data.targets.columns
     cdef index stride = odd_lines(data.count)
-    cdef real* cells = take_stage(arena, (inputs + outputs + 1) * stride)
+    cdef index size = (inputs + 1) * groups_of(data.count, BLOCK) * BLOCK
+    cdef real* cells = take_stage(arena, size + (outputs + 1) * stride)
     cdef Data staged = data[0]
     if not cells:
         return staged
     staged.rows = NULL
-    staged.inputs = copy_by_columns(&data.inputs, data, block.values, cells, stride)
-    cells += inputs * stride
+    staged.inputs = copy_by_blocks(data, block.values + inputs * BLOCK, cells)
+    cells += size
     staged.targets = copy_by_columns(&data.targets, data, block.targets, cells, stride)
     cells += outputs * stride
     if data.weights.cells:

@@ -143,7 +143,7 @@ cdef inline void score_block(const Sweep* sweep, const Block* block, Tally* tall
 
 
 cdef inline bint enter_block(
-    const Sweep* sweep, index start, index thread, const Block* block, Rows* rows
+    const Sweep* sweep, index start, index thread, Block* block, Rows* rows
 ) noexcept nogil:
     """Take in a block's inputs. Returns False if they were checked, and one is not finite."""
     cdef const Front* front = &sweep.workspace.front
@@ -152,6 +152,9 @@ cdef inline bint enter_block(
         rows[0] = multiply_wide(front, inputs, sweep.order, start, block, thread)
         start_nets(front, sweep.parameters, block)
         return not sweep.checks_inputs or rows_are_finite(front, rows, block)
+    if inputs.in_blocks:
+        block.inputs = <real*>inputs.cells + start * (inputs.columns + 1)
+        return True
     load_block(inputs, sweep.order, start, block.count, block.values)
     return not sweep.checks_inputs or all_finite(
         block.values, inputs.columns, vectors_for(block.count)
