@@ -44,7 +44,7 @@ cdef Status enter_predict(const void* opened, const Tables* tables) noexcept nog
     cdef const Model* model = newest(opened)
     cdef Data data = data_of(model, tables)
     if suits_row(model, data.count):
-        return OK if predict_row(model, &data.inputs, tables.result, tables.doubles) else NOT_FINITE
+        return predict_row(model, &data.inputs, tables.result, tables.doubles)
     cdef Sweep sweep = prediction_sweep(model, &data, tables.result, tables.doubles)
     cdef Errors unused
     return checked_sweep(&sweep, &unused)

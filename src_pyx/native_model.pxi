@@ -99,8 +99,12 @@ cdef class NativeModel:
         )
         cdef void* predictions = cnp.PyArray_DATA(outputs)
         cdef bint doubles = self.predicts_doubles
+        cdef Status status
         if suits_row(&self.model, data.count):
-            return outputs if predict_row(&self.model, &data.inputs, predictions, doubles) else None
+            status = predict_row(&self.model, &data.inputs, predictions, doubles)
+            if status == NO_MEMORY:
+                raise MemoryError
+            return outputs if status == OK else None
         cdef Sweep sweep = prediction_sweep(&self.model, &data, predictions, doubles)
         cdef Errors unused
         sweep_from_python(&sweep, Team(), 0, &unused)

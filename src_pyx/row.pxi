@@ -4,11 +4,6 @@
 # multiplies each row by the vector. Whichever way a link is stored, one of them goes forward and
 # the other backward. Either can first move the weights, so that an update costs no pass of its own.
 
-cdef enum:
-    STACK_SLOTS = 4096  # a single row is predicted on the stack if its units fit
-    STACK_VECTORS = STACK_SLOTS // LANES
-
-
 cdef struct Online:
     # The update that is waiting to be applied.
     vector rate
@@ -278,31 +273,3 @@ cdef inline RowProduct forward_product(
 cdef inline void finish_outputs(const Topology* topology, real* values) noexcept nogil:
     if topology.output.activation == SOFTMAX:
         softmax(values + topology.output.slot, vectors_for(topology.output.units), True)
-
-
-cdef inline bint suits_row(const Model* model, index patterns) noexcept nogil:
-    return patterns == 1 and model.topology.slots <= STACK_SLOTS
-
-
-cdef bint predict_row(
-    const Model* model, const Table* inputs, void* predictions, bint doubles
-) noexcept nogil:
-    """Predict a table's first row from the parameters in place. False if it is not finite."""
-    cdef vector[STACK_VECTORS] stack
-    cdef real* values = <real*>stack
-    cdef const Topology* topology = model.topology
-    cdef const Link* link
-    cdef RowProduct product
-    cdef Online unused = Online(zero(), zero(), zero(), False, 0)
-    cdef index number
-    load_row(inputs, 0, values)
-    if not all_finite(values, 1, vectors_for(inputs.columns)):
-        return False
-    for number in range(topology.link_count):
-        link = &topology.links[number]
-        product = forward_product(topology, link, model.parameters + link.weights,
-                                  model.parameters + link.target.biases, values)
-        multiply_row(&product, &unused, STILL)
-    finish_outputs(topology, values)
-    write_row(model, values + topology.output.slot, predictions, doubles)
-    return True

@@ -97,6 +97,14 @@ def test_every_edge_of_a_layer(width, dtype):
     check_backpropagation(case, "online")
 
 
+@pytest.mark.parametrize("sizes", [[4090, 3, 2], [3, 4200, 2], [2100, 2100]])
+def test_one_row_through_a_network_too_large_for_the_stack(sizes, dtype):
+    case = Case(sizes, "tanh", "linear", None, 0, 1, 0, dtype)
+    case.check(case.network.predict(case.X[0]), case.twin.predict(case.X)[0])
+    with pytest.raises(ValueError, match="NaN"):
+        case.network.predict(case.X[0] * np.nan)
+
+
 def test_a_pass_long_enough_for_shards(dtype):
     check_passes(Case([20, 40, 3], "tanh", "softmax", "all", True, 9001, True, dtype))
 
