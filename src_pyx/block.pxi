@@ -113,7 +113,7 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
                 product.activation = kind
             multiply_forward(&product)
             product.biases, product.accumulates = NULL, True
-    if not is_rectifier(kind) or not product.depth:
+    if not is_rectifier(kind) or not product.depth:  # else the last product has applied it
         activate_block(kind, product.result, product.rows, vectors_for(step.block.count))
 
 

@@ -141,16 +141,15 @@ cdef void gather_turned_slopes(
 cdef void gather_slopes(
     const Bundle* bundle, const Link* link, real* gradient, bint accumulates
 ) noexcept nogil:
+    """For a link into a hidden layer."""
     cdef const Rows* source = rows_of(bundle, link.source)
     cdef const Rows* target = rows_of(bundle, link.target)
-    cdef index count = bundle.block.count, sources = link.source.units, units = link.target.units
-    cdef Product product
-    if link.target == bundle.topology.output:
-        gather_turned_slopes(bundle.block, link, source, gradient, accumulates)
-        return
-    product = product_of(source.values, target.deltas, gradient + link.weights, sources, count,
-                         units)
-    product.steps, product.accumulates = Steps(1, source.step, target.step, units), accumulates
+    cdef Product product = product_of(
+        source.values, target.deltas, gradient + link.weights, link.source.units,
+        bundle.block.count, link.target.units,
+    )
+    product.steps = Steps(1, source.step, target.step, link.target.units)
+    product.accumulates = accumulates
     multiply_general(&product)
 
 
@@ -205,6 +204,10 @@ cdef void backward_bundle(
         link = &bundle.topology.links[number]
         if link.adjacent:
             gather_bias_slopes(bundle, link.target, gradient + link.target.biases, accumulates)
-        gather_slopes(bundle, link, gradient, accumulates)
+        if link.target == bundle.topology.output:
+            gather_turned_slopes(bundle.block, link, rows_of(bundle, link.source), gradient,
+                                 accumulates)
+        else:
+            gather_slopes(bundle, link, gradient, accumulates)
         if link.hidden:
             send_deltas(bundle, parameters, link)

@@ -275,7 +275,7 @@ cdef inline Table columns_of(Table table, index first, index count) noexcept nog
 cdef void load_rows(
     const Table* source, const uint32_t* order, index start, index count, real* target, index step
 ) noexcept nogil:
-    """Load up to BLOCK rows that are to lie `step` apart. It may write to the end of a vector."""
+    """Load up to BLOCK rows, `step` apart. The rest of each one's last vector may be zeroed."""
     cdef Table table = source[0]
     cdef real[PANEL_CELLS] panel
     cdef index p, v

@@ -52,11 +52,12 @@ cdef Data stage_blocks(const Data* data, const Block* block, Arena* arena) noexc
     cdef index stride = odd_lines(data.count)
     cdef index size = (inputs + 1) * groups_of(data.count, BLOCK) * BLOCK
     cdef real* cells = take_stage(arena, size + (outputs + 1) * stride)
+    cdef const real* ones = block.values + inputs * BLOCK  # the input layer's final unit
     cdef Data staged = data[0]
     if not cells:
         return staged
     staged.rows = NULL
-    staged.inputs = copy_by_blocks(data, block.values + inputs * BLOCK, cells)
+    staged.inputs = copy_by_blocks(data, ones, cells)
     cells += size
     staged.targets = copy_by_columns(&data.targets, data, block.targets, cells, stride)
     cells += outputs * stride

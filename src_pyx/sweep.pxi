@@ -72,7 +72,7 @@ cdef void open_workspace(
     workspace.blocks = <Block*>take_bytes(arena, crew.threads * sizeof(Block))
     workspace.dotted = <bint*>take_bytes(arena, topology.layer_count * sizeof(bint))
     workspace.shard_gradients = take_zeros(arena, (shards - 1) * parameter_stride(topology))
-    take_wide(arena, &workspace.front, topology, crew.threads)
+    take_front(arena, &workspace.front, topology, crew.threads)
     if arena.exhausted:
         return
     topology = &workspace.front.rest

@@ -5,11 +5,13 @@
 # The block's loops do the rest, on a copy of the topology whose input layer has no units.
 
 cdef enum:
-    DOT_PATTERNS = 4 >> (2 // LANES)  # a fold takes at most LANES
+    # Four, or LANES if that is less. Such builds never come here, but they must compile.
+    DOT_PATTERNS = 4 >> (2 // LANES)
     DOT_UNITS = TILE_SUMS // 4
 
 
 cdef struct Front:
+    # The links from the inputs.
     const Topology* whole
     Topology rest
     index units  # that read the inputs
@@ -46,7 +48,7 @@ cdef void drop_inputs(Arena* arena, Topology* rest) noexcept nogil:
     rest.layers, rest.links, rest.output = layers, links, layers + rest.layer_count - 1
 
 
-cdef void take_wide(
+cdef void take_front(
     Arena* arena, Front* front, const Topology* topology, index threads
 ) noexcept nogil:
     front.whole, front.rest, front.weights = topology, topology[0], NULL
