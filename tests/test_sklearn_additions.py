@@ -289,6 +289,34 @@ def test_no_member_of_an_ensemble_is_a_constant():
     assert min(member.predict(X).std() for member in members) > 0.1 * y.std()
 
 
+@pytest.mark.parametrize("seed", range(2, 5))
+def test_a_constant_is_noticed_when_the_classes_alternate(seed):
+    labels = np.arange(1500) % 2
+    inputs = np.random.default_rng(seed).normal(size=(1500, 2)) + np.outer(labels, [4, 0])
+    classifier = MLPClassifier(hidden_layer_sizes=(2, 2, 2), random_state=seed)
+    assert classifier.fit(inputs, labels).score(inputs, labels) > 0.9
+
+
+def test_restarts_weaken_each_members_penalty_from_the_chosen_one():
+    settings = {"hidden_layer_sizes": (1, 1, 1), "random_state": 1}
+    alone, several = (MLPRegressor(n_networks=count, **settings) for count in (1, 10))
+    assert several.fit(X[:60], y[:60]).alpha_ >= 0.01 * alone.fit(X[:60], y[:60]).alpha_
+
+
+def test_outliers_without_weight_do_not_make_a_fit_look_constant(capsys):
+    outlying = np.arange(len(y)) < 3
+    regressor = MLPRegressor(random_state=0, verbose=True)
+    regressor.fit(X, y + 1e4 * outlying, sample_weight=np.where(outlying, 1e-9, 1))
+    assert "Starting again" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
+def test_the_default_poisson_fit_does_not_depend_on_the_size_of_the_counts(scale):
+    inputs, counts = datasets.load_diabetes(return_X_y=True)
+    regressor = MLPRegressor(loss="poisson", random_state=2).fit(inputs[:300], scale * counts[:300])
+    assert regressor.score(inputs[300:], scale * counts[300:]) > 0.45
+
+
 def test_the_default_fit_of_noise_stays_a_constant():
     noise = np.random.default_rng(0).normal(size=len(X))
     regressor = MLPRegressor(hidden_layer_sizes=(2, 2), random_state=0).fit(X, noise)

@@ -47,6 +47,7 @@ _SMALL_NETWORK = 3000  # parameters
 _MOST_WORK_FOR_LBFGS = 50_000  # patterns times parameters
 _MOST_WORK_FOR_PATIENCE = 500_000
 _FEW_PATTERNS = 100
+_EASY_WEIGHTS = 100_000
 _LEAST_RELEVANCE = 0.02
 
 
@@ -60,33 +61,48 @@ def prepare(data: Data) -> Data:
 
 def starting_point(design: Design, data: Data, random: RandomState) -> Array:
     """Initial parameters. Counts cannot be standardised, so their output starts at their mean."""
-    parameters = design.initial_parameters(random)
-    if design.activation == "logistic":
-        _act_like_tanh(design, parameters)
+    # With scikit-learn's weights a signal fades in each logistic layer, and a deep network starts
+    # flat. So it starts as the function that one of tanh units would.
+    is_logistic = "sigmoid" in design.topology.activations[:-1]
+    drawn_for = replace(design, activation="tanh") if is_logistic else design
+    parameters = drawn_for.initial_parameters(random)
     if design.output == "exp":
         means = np.average(data.Y, axis=0, weights=data.weights)
         parameters[-len(means) :] = np.log(np.maximum(means, 1e-6))
+    if is_logistic:
+        _tanh_to_logistic(design, parameters)
     return parameters
 
 
-def _act_like_tanh(design: Design, parameters: Array) -> None:
-    """With scikit-learn's weights a signal fades in each logistic layer, and a deep network starts
-    flat. So give it the function that tanh units would start with: tanh(x) = 2 logistic(2x) - 1.
-    """
-    parameters *= math.sqrt(3)  # their weights are that much larger
+def _tanh_to_logistic(design: Design, parameters: Array) -> None:
+    """Keep the function as the hidden units change: tanh(x) = 2 logistic(2x) - 1."""
     matrices, biases = design.topology.split(parameters)
+    last = len(design.layers) - 1
     for (source, target), matrix in matrices.items():
         if source:
             biases[target] -= matrix.sum(axis=0)
             matrix *= 2
-    parameters[: -(design.topology.fan_in(len(design.layers) - 1) + 1) * design.layers[-1]] *= 2
+        if target < last:
+            matrix *= 2
+    for layer in range(1, last):
+        biases[layer] *= 2
 
 
-def final_settings(design: Design, patterns: int, penalty: float) -> Settings:
+def penalty_unit(design: Design, data: Data) -> float:
+    """Counts cannot be standardised. Their loss goes with variance / mean, so the penalty does."""
+    if design.output != "exp":
+        return 1
+    means, variances = np.average(data.Y, axis=0, weights=data.weights), data.variances(data.Y)
+    return float(np.divide(variances, means, out=variances, where=means > 0).mean()) or 1
+
+
+def final_settings(design: Design, data: Data, penalty: float) -> Settings:
+    patterns = data.patterns
     if _work(design, patterns) <= _MOST_WORK_FOR_LBFGS:
         return Settings(solver="lbfgs", l2=penalty / patterns, tol=1e-5)
     # Only a weak penalty leaves detail that takes long to fit.
-    wanted = _FINAL_UPDATES * _batch_size(patterns) / patterns if penalty < 2 else 0
+    is_weak = penalty < 2 * penalty_unit(design, data)
+    wanted = _FINAL_UPDATES * _batch_size(patterns) / patterns if is_weak else 0
     iterations = _effort(design) * np.clip(wanted, *_FINAL_ITERATIONS)
     rate = _FINAL_RATE_FOR_CLASSES if design.classifies else _FINAL_RATE_FOR_VALUES
     return _annealed_adam(patterns, penalty, rate, round(iterations))
@@ -120,7 +136,7 @@ def _effort(design: Design) -> float:
 def choose(
     design: Design, data: Data, dtype: str, random: RandomState, max_iter: int | None
 ) -> tuple[Design, float]:
-    """Return the design with its final input scales, and the penalty."""
+    """Return the design with its final input scales, and the penalty in its `penalty_unit`."""
     if data.patterns < _FEWEST_TO_SEARCH:
         return design, _WEAK_PENALTY
     search = _Search(design, data, dtype, random, max_iter)
@@ -143,15 +159,17 @@ def choose(
     return _focus(design, np.mean(plain.usage, axis=0)), search.walk(focused).penalty
 
 
-def can_be_learned(design: Design, data: Data, dtype: str, random: RandomState) -> bool:
-    """Whether a network that is easy to train predicts better than the mean does."""
+def looks_like_noise(
+    design: Design, data: Data, dtype: str, random: RandomState, max_iter: int | None
+) -> bool:
+    """Whether there are enough patterns for folds, and an easy network finds nothing in them."""
     if data.patterns < _FEWEST_TO_SEARCH:
-        return True
-    easy = replace(
-        design, layers=(design.layers[0], 100, design.layers[-1]), activation="relu", shortcuts=None
-    )
-    search = _Search(easy, data, dtype, random, None)
-    return not search.is_at_chance(search.best_penalty(easy))
+        return False
+    inputs, units = design.layers[0], int(np.clip(_EASY_WEIGHTS // design.layers[0], 4, 100))
+    layers = (inputs, units, design.layers[-1])
+    easy = replace(design, layers=layers, activation="relu", shortcuts=None)
+    search = _Search(easy, data, dtype, random, max_iter)
+    return search.is_at_chance(search.best_penalty(easy))
 
 
 def _focus(design: Design, usage: Array) -> Design:
@@ -203,14 +221,14 @@ class _Search:
         ]
         # Every candidate starts from the same weights, which takes that noise out of comparisons.
         self._starts = [starting_point(design, data, random) for _ in self.folds]
-        iterations = round(_TRIAL_ITERATIONS * _effort(design))
-        self._iterations = min(iterations, max_iter or iterations)
-        self._dtype, self._random = dtype, random
+        self._iterations, self._max_iter = round(_TRIAL_ITERATIONS * _effort(design)), max_iter
+        self._dtype, self._random, self._unit = dtype, random, penalty_unit(design, data)
 
     def trial(self, designs: list[Design], penalty: float, length: int = 1) -> _Trial:
         errors, usage, iterations = [], [], length * self._iterations
+        iterations = min(iterations, self._max_iter or iterations)
         for design, start, (data, held) in zip(designs, self._starts, self.folds, strict=True):
-            settings = _annealed_adam(data.patterns, penalty, _TRIAL_RATE, iterations)
+            settings = _annealed_adam(data.patterns, penalty * self._unit, _TRIAL_RATE, iterations)
             training = Training(design, start, data, settings, self._dtype, self._random, Record())
             training.run()
             errors.append(_errors(design, outputs(training.network, held.X) / design.unit, held))

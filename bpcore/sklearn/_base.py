@@ -197,18 +197,24 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         self, design: Design, data: Data, random: RandomState, first: bool
     ) -> tuple[Design, Settings]:
         if first or self._settings.l2 is None:
-            # With warm_start, max_iter is only the length of one instalment.
-            limit = None if self.warm_start else self.max_iter
+            limit = self._trial_limit
             focused, penalty = _automatic.choose(design, data, self._precision, random, limit)
+            penalty *= _automatic.penalty_unit(design, data)
             design = focused if first else design
         else:
             penalty = self._settings.alpha
-        settings = _automatic.final_settings(design, data.patterns, penalty)
+        settings = _automatic.final_settings(design, data, penalty)
         max_iter = min(settings.max_iter, self.max_iter or settings.max_iter)
         settings = replace(settings, alpha=penalty, max_iter=max_iter, verbose=self.verbose)
         if self.tol is not None:
             settings = replace(settings, tol=self.tol, n_iter_no_change=Settings.n_iter_no_change)
         return design, settings
+
+    @property
+    def _trial_limit(self) -> int | None:
+        """With warm_start, max_iter is only the length of one instalment."""
+        limit: int | None = None if self.warm_start else self.max_iter
+        return limit
 
     @property
     def _precision(self) -> str:
@@ -232,7 +238,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
             starts = [design.initial_parameters(random) for _ in records]
         else:
             starts = [_automatic.starting_point(design, data, random) for _ in records]
-        learned, converged = [], True
+        learned, converged, reported = [], True, settings
         for place, (start, record) in enumerate(zip(starts, records, strict=True)):
             training = Training(
                 design, start, data, settings, self._precision, random, record, resumes
@@ -240,8 +246,10 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
             try:
                 converged &= training.run()
                 if first and settings.l2 is not None:
-                    training = revive(training, design, data, self._precision, random)
-                    records[place], settings = training.record, training.settings
+                    limit = self._trial_limit
+                    training = revive(training, design, data, self._precision, random, limit)
+                    records[place] = training.record
+                    reported = reported if place else training.settings
             except DivergenceError as error:
                 raise ValueError(
                     "Solver produced non-finite parameter weights. The input data may contain "
@@ -257,7 +265,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
             learned.append(training.finish())
         names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
         self._design: Design = design
-        self._settings: Settings = settings
+        self._settings: Settings = reported
         self._records: list[Record] = records[: len(learned)]
         self._networks: list[Network] = [design.network(each, dtype, names) for each in learned]
         self._publish()
