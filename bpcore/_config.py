@@ -1,6 +1,6 @@
 """The version, and a report on how bpcore runs here."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def show_config() -> None:

@@ -77,7 +77,7 @@ class Network:
         self._parameters = self._memory[: self._topology.parameter_count]
         self._input_names: Names = None
         self._target_names: Names = None
-        self._had_trainer = False
+        self._had_trainer = self._scaling_is_a_guess = False
         self._rebuild(None, None, flat=False)
 
     def _initial_memory(self) -> Array:
@@ -288,24 +288,43 @@ class Network:
         patterns.check_reach(self.output)
         if self._had_trainer:
             self._check_size(patterns)
+            self._check_guessed_scaling(patterns)
         else:
             inputs, targets = self._first_scaling(patterns)
             patterns.check_size(inputs, targets, self._precision)
+            self._scaling_is_a_guess = patterns.count <= 2 and inputs is not self._input_scaling
             if patterns.flat or inputs is not self._input_scaling or targets:
                 self._rebuild(inputs, targets, patterns.flat)
             self._had_trainer = True
         self._learn_names(patterns)
 
+    def _check_guessed_scaling(self, patterns: Patterns) -> None:
+        """A stream's first pattern says nothing of how far the later ones vary."""
+        surveys = patterns.input_survey, patterns.target_survey
+        scalings = self._input_scaling, self._target_scaling
+        if self._scaling_is_a_guess and any(
+            scaling and survey.scaled(scaling).is_large()
+            for survey, scaling in zip(surveys, scalings, strict=True)
+        ):
+            raise ValueError(
+                "this network was standardised from its first one or two patterns, and these lie "
+                "too far from them to be learned: start again with a new network, and call its "
+                "standardize on a fair sample first"
+            )
+
     def _first_scaling(self, patterns: Patterns) -> tuple[Scaling | None, Scaling | None]:
         inputs, targets = self._input_scaling, self._target_scaling
-        open_targets = targets is None and self.output == "linear"
+        open_targets = targets is None and self.output in ("linear", "relu", "leaky_relu")
         raw = self._auto_scale and (
             (inputs is None and patterns.input_survey.needs_scaling())
             or (open_targets and patterns.target_survey.needs_scaling())
         )
         if raw and np.array_equal(self._memory, self._initial_memory()):
             inputs = inputs or patterns.input_survey.standardization()
-            targets = patterns.target_survey.standardization() if open_targets else targets
+            if open_targets and self.output == "linear":
+                targets = patterns.target_survey.standardization()
+            elif open_targets:
+                targets = patterns.target_survey.normalization()
         return inputs, targets
 
     def copy(self) -> Self:

@@ -53,6 +53,17 @@ def as_table(name: str, value: Any, columns: int, role: str) -> Array:
     return table
 
 
+def _as_targets(name: str, value: Any) -> Array:
+    try:
+        return as_floats(name, value)
+    except TypeError as error:
+        if "holds text" not in str(error):
+            raise
+        raise TypeError(
+            f"{error}. Number the classes, as numpy.unique({name[-1]}, return_inverse=True) does"
+        ) from None
+
+
 def refuse_values(
     name: str,
     table: Array,
@@ -94,9 +105,14 @@ class Patterns:
         self.prefix = prefix
         self.input_names, self.target_names = column_names(X), column_names(Y)
         self.inputs = as_table(prefix + "X", X, topology.sizes[0], "inputs")
-        targets, units = as_floats(prefix + "Y", Y), topology.sizes[-1]
+        targets, units = _as_targets(prefix + "Y", Y), topology.sizes[-1]
         self.flat = targets.ndim == 1 and units == 1
         self.labels = topology.activations[-1] == "softmax" and targets.shape[1:] in ((), (1,))
+        if targets.ndim == 1 and units > 1 and not self.labels:
+            raise ValueError(
+                f"{prefix}Y has shape {targets.shape}, but the network has {units} outputs: "
+                f"expected (patterns, {units}). For class labels, use output='softmax'"
+            )
         self.targets = as_table(prefix + "Y", targets, 1 if self.labels else units, "outputs")
         if len(self.targets) != len(self.inputs):
             raise ValueError(

@@ -11,6 +11,7 @@ from bpcore._arrays import Array
 # Raw units beyond these make a network learn nothing.
 _LARGEST_RAW_VALUE = 10
 _SMALLEST_RAW_RANGE = 0.01
+_LARGEST_RAW_OFFSET = 20  # in ranges, for a column that lies beyond +-1, such as a latitude
 # Past this ratio of mean to scale, float32 keeps fewer than four digits of a column's variation.
 _FLOAT32_OFFSET = 1024
 _FLOAT32_EPSILON = 2.0**-23
@@ -81,9 +82,13 @@ class Survey(NamedTuple):
     def magnitude(self) -> float:
         return max(max(self.highest), -min(self.lowest))
 
+    def is_large(self) -> bool:
+        return self.magnitude() > _LARGEST_RAW_VALUE
+
     def needs_scaling(self) -> bool:
-        return self.magnitude() > _LARGEST_RAW_VALUE or any(
-            0 < width < _SMALLEST_RAW_RANGE for width in self.ranges()
+        return self.is_large() or any(
+            0 < width < _SMALLEST_RAW_RANGE or 0 < width * _LARGEST_RAW_OFFSET < abs(mean) > 1
+            for width, mean in zip(self.ranges(), self.mean, strict=True)
         )
 
     def standardization(self) -> Scaling:
@@ -93,6 +98,12 @@ class Survey(NamedTuple):
             for width, variance in zip(self.ranges(), self.variance, strict=True)
         ]
         return frozen_scaling(self.mean, scales)
+
+    def normalization(self) -> Scaling:
+        """Scale without centring, for a rectifier's targets: zero must stay where it bends."""
+        mean, deviation = self.standardization()
+        sizes = np.hypot(mean, np.where(self.ranges(), deviation, 0))
+        return frozen_scaling(np.zeros(len(sizes)), np.where(sizes > 1e-300, sizes, 1))
 
     def scaled(self, scaling: Scaling | None) -> "Survey":
         if scaling is None:

@@ -126,6 +126,13 @@ def test_an_overflow_among_wide_inputs_is_not_bad_input():
     assert network.predict(np.full((5, 131), 3e38, "f4")).tolist() == [[4]] * 5
 
 
+def test_class_labels_are_met_with_advice():
+    with pytest.raises(ValueError, match="use output='softmax'"):
+        bp.Adam(bp.Network([3, 2]), X, np.arange(30) % 2)
+    with pytest.raises(TypeError, match=r"Y holds text.*Number the classes"):
+        bp.Adam(bp.Network([3, 2], output="softmax"), X, ["cat", "dog"] * 15)
+
+
 def test_one_bad_row():
     with pytest.raises(ValueError, match="X has NaN at row 0, column 2"):
         bp.Network([3, 2]).predict(np.array([0, 0, np.nan]))

@@ -141,6 +141,14 @@ def test_scaling_reaches_shortcuts_and_outputs(run, dtype):
     assert_close(run(network, X), network.predict(X), dtype, unit=100)
 
 
+def test_a_rectified_output_is_scaled_after_it_bends(run, dtype):
+    X = normal(40, 3, dtype)
+    network = bp.Network([3, 4, 2], output="leaky_relu", dtype=dtype, seed=0)
+    bp.Adam(network, X, 500 * abs(X[:, :2]))
+    assert network.target_scaling
+    assert_close(run(network, X), network.predict(X), dtype, unit=500)
+
+
 def test_scaling_comes_before_the_cast(run):
     """Rounding this mean to float32 would move the inputs by up to half of their scale."""
     X = (1e7 + normal(30, 2)).astype("float32")

@@ -45,6 +45,32 @@ def test_goals_are_in_raw_units(rule, figure):
     assert result.history.error[-2] == pytest.approx(result.error, rel=0.5)
 
 
+def test_a_narrow_column_far_from_zero_is_scaled():
+    assert bp.Rprop(regressor(), X * 0.1 + [6.4, 3.3, -9], Y).train(300).error < 0.2 * Y.std()
+    for untouched in (X + 8, X * 0.01 + 0.9):
+        assert bp.Rprop(regressor(), untouched, Y).network.input_scaling is None
+
+
+@pytest.mark.parametrize("output", ["relu", "leaky_relu"])
+def test_a_rectified_output_learns_raw_targets(output, tmp_path):
+    prices = 1e6 * np.maximum(X[:, 0] + 0.5, 0)
+    network = bp.Network([3, 8, 1], hidden="tanh", output=output, seed=0)
+    assert bp.Rprop(network, X, prices).train(300).error < 0.1 * prices.std()
+    assert_allclose(network.target_scaling, [[0], [np.sqrt(np.mean(prices**2))]])
+    assert output != "relu" or network.predict(X).min() == 0
+    network.save(tmp_path / "network")
+    assert_array_equal(bp.load(tmp_path / "network").predict(X), network.predict(X))
+
+
+@pytest.mark.parametrize("later", [(RAW_X, RAW_Y[[0] * 100]), (RAW_X[[0] * 100], RAW_Y)])
+def test_a_stream_cannot_be_scaled_from_its_first_pattern(later):
+    guessed = bp.Backpropagation(regressor(), RAW_X[:1], RAW_Y[:1])
+    guessed.set_data(RAW_X[:1] + 1, RAW_Y[:1])
+    with pytest.raises(ValueError, match="standardize on a fair sample"):
+        guessed.set_data(*later)
+    bp.Backpropagation(regressor().standardize(RAW_X, RAW_Y), RAW_X[:1], RAW_Y[:1]).set_data(*later)
+
+
 def test_the_stored_scaling_is_read_only():
     with pytest.raises(ValueError, match="read-only"):
         regressor().standardize(RAW_X).input_scaling.mean[0] = 0

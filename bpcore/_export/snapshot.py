@@ -49,7 +49,8 @@ def take_snapshot(model: Network | Ensemble, dtype: DTypeLike | None) -> Snapsho
     elif isinstance(model, Ensemble):
         networks = {f"model.networks[{k}]": network for k, network in enumerate(model.networks)}
     else:
-        raise TypeError(f"model must be a Network or an Ensemble, got {type(model).__name__}")
+        hint = ": pass its model_" if hasattr(model, "model_") else ""
+        raise TypeError(f"model must be a Network or an Ensemble, got {type(model).__name__}{hint}")
     precision = _default_precision(networks) if dtype is None else precision_of(dtype)
     first = next(iter(networks.values()))
     return Snapshot(
