@@ -18,6 +18,7 @@ cdef struct Block:
     real* weights
     real* turned  # up to BLOCK units' deltas, with the units across the lanes
     vector* partials
+    Ahead* ahead
     index count  # patterns now loaded
     index unpolled
 
@@ -32,9 +33,10 @@ cdef void take_block(
     block.values = take(arena, (2 * rows + topology.output.units + 1) * BLOCK)
     block.turned = take(arena, BLOCK * BLOCK)
     block.partials = <vector*>take(arena, (partials + LANES) * LANES)
-    block.unpolled = 0
+    block.ahead, block.unpolled = <Ahead*>take_bytes(arena, sizeof(Ahead)), 0
     if arena.exhausted:
         return
+    memset(block.ahead, 0, sizeof(Ahead))
     block.inputs, block.deltas = block.values, block.values + rows * BLOCK
     block.targets = block.deltas + rows * BLOCK
     block.weights = block.targets + topology.output.units * BLOCK
@@ -50,6 +52,11 @@ cdef inline real* values_of(const Block* block, const Layer* layer) noexcept nog
 
 cdef inline real* deltas_of(const Block* block, const Layer* layer) noexcept nogil:
     return block.deltas + layer.row * BLOCK
+
+
+cdef inline Ahead* ahead_of(const Block* block, index tasks) noexcept nogil:
+    """Threads that split a layer share its block, so they leave this alone."""
+    return block.ahead if tasks == 1 and block.ahead.data else NULL
 
 
 cdef inline void repeat_last_pattern(real* row, index units, index count) noexcept nogil:
@@ -100,6 +107,7 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
         part_start(step, layer.units, task + 1) - first, 0, step.block.count,
     )
     product.steps.depth, product.biases = layer.units, step.parameters + layer.biases + first
+    product.ahead = ahead_of(step.block, step.tasks)
     if not step.topology.links[layer.first_link].source.units:  # wide.pxi has made a start
         product.biases, product.accumulates = NULL, True
     for number in range(layer.first_link, layer.end_link):
@@ -184,6 +192,7 @@ cdef void gradient_of_panel(void* job, index task, index _thread) noexcept nogil
         min(<index>BLOCK, units - step.first_unit),
     )
     product.steps.result, product.accumulates = units, step.accumulates
+    product.ahead = ahead_of(step.block, step.tasks)
     multiply_gradient(&product)
 
 

@@ -81,7 +81,7 @@ cdef void forward_hidden(
         product = product_of(source.values, parameters + link.weights, target.values, count,
                              link.source.units, padded(layer.units))
         product.steps = Steps(source.step, 1, layer.units, target.step)
-        product.accumulates = number > layer.first_link
+        product.accumulates, product.ahead = number > layer.first_link, ahead_of(bundle.block, 1)
         if number == layer.first_link:
             product.biases = parameters + layer.biases
         if link.adjacent:
@@ -134,7 +134,7 @@ cdef void gather_turned_slopes(
         block.count, link.source.units,
     )
     product.steps = Steps(BLOCK, 1, source.step, link.source.units)
-    product.accumulates = accumulates
+    product.accumulates, product.ahead = accumulates, ahead_of(block, 1)
     multiply_general(&product)
 
 
@@ -149,7 +149,7 @@ cdef void gather_slopes(
         bundle.block.count, link.target.units,
     )
     product.steps = Steps(1, source.step, target.step, link.target.units)
-    product.accumulates = accumulates
+    product.accumulates, product.ahead = accumulates, ahead_of(bundle.block, 1)
     multiply_general(&product)
 
 

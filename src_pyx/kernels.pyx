@@ -38,6 +38,7 @@ include "random.pxi"
 include "crew.pxi"
 include "pace.pxi"
 include "loader.pxi"
+include "ahead.pxi"
 
 # The three families of loops: patterns, units or networks across the lanes.
 include "tiles.pxi"

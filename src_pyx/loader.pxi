@@ -6,8 +6,6 @@ ctypedef fused cell:
     double
 
 cdef enum:
-    PREFETCH_BYTES = 512
-    PREFETCH_ROWS = 4
     PREFETCH_COLUMNS = 4
     PREFETCH_CELLS = 192 // REAL_BYTES  # the CPU cannot follow a whole vector of rows by itself
 
@@ -183,21 +181,6 @@ cdef inline const real* fetch_row(const Table* table, index number, real* spare)
     return spare
 
 
-cdef inline void prefetch_row(const Table* table, index number) noexcept nogil:
-    """Start on a row that a shuffle needs soon. The CPU follows a long one by itself."""
-    cdef const char* row = row_address(table, number)
-    cdef index part, size = min(table.columns * table.column_stride, <index>PREFETCH_BYTES)
-    for part in range(size >> 6):
-        cpu_prefetch(row + part * 64)
-    cpu_prefetch(row + size - 1)
-
-
-cdef inline void prefetch_ahead(const Data* data, const uint32_t* order, index at) noexcept nogil:
-    if order and at + PREFETCH_ROWS < data.count:
-        prefetch_row(&data.inputs, order[at + PREFETCH_ROWS])
-        cpu_prefetch(row_address(&data.targets, order[at + PREFETCH_ROWS]))
-
-
 cdef inline vector sample_weight(const Data* data, index row) noexcept nogil:
     if not data.weights.cells:
         return splat(1)
@@ -309,6 +292,32 @@ cdef inline const real* find_rows(
     return highest
 
 
+cdef inline void prefetch_lanes(
+    const real** rows, index column, index cell_bytes, index end
+) noexcept nogil:
+    """Once for each cache line, and only for columns before `end`."""
+    cdef index lane
+    if column * cell_bytes % 64 == 0 and column + PREFETCH_CELLS < end:
+        for lane in range(<index>LANES):
+            cpu_prefetch(<const char*>rows[lane] + (column + PREFETCH_CELLS) * cell_bytes)
+
+
+cdef inline void convert_lanes(
+    const Table* table, const real** rows, index column, bint is_safe, vector* staged
+) noexcept nogil:
+    """A vector from each row. The cases stand outside the loops, where they cost little."""
+    cdef index lane, left = table.columns - column
+    if not is_safe and left < LANES:
+        for lane in range(<index>LANES):
+            staged[lane] = read_vector(table, <const char*>rows[lane], column)
+    elif 2 * left <= LANES:
+        for lane in range(<index>LANES):
+            staged[lane] = read_dense(table, <const char*>rows[lane], column, True)
+    else:
+        for lane in range(<index>LANES):
+            staged[lane] = read_dense(table, <const char*>rows[lane], column, False)
+
+
 cdef void load_by_row(
     const Table* source, const uint32_t* order, index start, index count, real* target
 ) noexcept nogil:
@@ -318,19 +327,20 @@ cdef void load_by_row(
     cdef const real* staged_rows[LANES]
     cdef vector[LANES] staged
     cdef const real* highest = find_rows(&table, order, start, count, rows)
-    cdef index lane, column = 0, cell_bytes = table.column_stride
-    if needs_no_conversion(&table) and <const char*>highest <= table.last_safe_row:
+    cdef bint is_safe = <const char*>highest <= table.last_safe_row
+    # What follows a row is wanted too, unless the rows are shuffled.
+    cdef index lane, column = 0, wanted = table.columns + (0 if order else <index>PREFETCH_CELLS)
+    if needs_no_conversion(&table) and is_safe:
         while column < table.columns:
-            if column * REAL_BYTES % 64 == 0:  # once for each cache line
-                for lane in range(<index>LANES):
-                    cpu_prefetch(rows[lane] + column + PREFETCH_CELLS)
+            prefetch_lanes(rows, column, REAL_BYTES, wanted)
             transpose(rows, column, target + column * BLOCK, table.columns - column)
             column += LANES
+        return
+    for lane in range(<index>LANES):
+        staged_rows[lane] = <const real*>&staged[lane]
     while column < table.columns:
-        for lane in range(<index>LANES):
-            cpu_prefetch(<const char*>rows[lane] + (column + PREFETCH_CELLS) * cell_bytes)
-            staged[lane] = read_vector(&table, <const char*>rows[lane], column)
-            staged_rows[lane] = <const real*>&staged[lane]
+        prefetch_lanes(rows, column, table.column_stride, wanted)
+        convert_lanes(&table, rows, column, is_safe, staged)
         transpose(staged_rows, 0, target + column * BLOCK, table.columns - column)
         column += LANES
 

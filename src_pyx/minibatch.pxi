@@ -63,6 +63,7 @@ cdef Errors sweep_bundles(const Sweep* sweep, const Bundle* bundle, Crew* crew) 
         crew, 0, &block.unpolled, BLOCK * pattern_work(bundle.topology)
     ):
         block.count, tally = min(bundle.height, end - start), empty_tally()
+        look_past(block.ahead, sweep.data, sweep.order, start + block.count)
         load_bundle(bundle, &sweep.data.inputs, sweep.order, start)
         load_targets(sweep.data, sweep.order, start, block)
         forward_bundle(bundle, sweep.parameters)

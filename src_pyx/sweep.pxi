@@ -148,6 +148,8 @@ cdef inline bint enter_block(
     """Take in a block's inputs. Returns False if they were checked, and one is not finite."""
     cdef const Front* front = &sweep.workspace.front
     cdef const Table* inputs = &sweep.data.inputs
+    if sweep.order or not front.weights:  # wide.pxi follows rows in order by itself
+        look_past(block.ahead, sweep.data, sweep.order, start + block.count)
     if front.weights:
         rows[0] = multiply_wide(front, inputs, sweep.order, start, block, thread)
         start_nets(front, sweep.parameters, block)

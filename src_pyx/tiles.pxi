@@ -44,6 +44,7 @@ cdef struct Product:
     # Without, the activation is applied if it is a rectifier.
     const real* values
     Activation activation
+    Ahead* ahead  # or NULL. Patterns to ask for between the tiles
 
 
 cdef inline Product product_of(
@@ -51,7 +52,8 @@ cdef inline Product product_of(
 ) noexcept nogil:
     """Callers set the steps that their use leaves open."""
     return Product(
-        scalars, vectors, result, rows, depth, columns, Steps(0, 0, 0, 0), False, NULL, NULL, LINEAR
+        scalars, vectors, result, rows, depth, columns, Steps(0, 0, 0, 0), False, NULL, NULL,
+        LINEAR, NULL,
     )
 
 
@@ -188,9 +190,13 @@ cdef inline void multiply_strip(
 ) noexcept nogil:
     cdef index tallest = min(8, TILE_SUMS // vectors), row = 0, left = product.rows, rows
     while left >= 2 * tallest:
+        if product.ahead:
+            prefetch_share(product.ahead)
         multiply_tile(use, product, row, column, tallest, vectors)
         row, left = row + tallest, left - tallest
     while left:
+        if product.ahead:
+            prefetch_share(product.ahead)
         # The last two tiles share their rows evenly, since a low one would wait on its own sums.
         rows = left if left <= tallest else (left + 1) // 2
         if tallest >= 8 and rows == 8:

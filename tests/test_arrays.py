@@ -117,6 +117,26 @@ def test_wide_rows_give_the_same_bits_in_place_or_converted(columns, dtype):
         np.testing.assert_equal(wide_figures(view, dtype), wide_figures(clean, dtype))
 
 
+def large_table_figures(inputs, hidden):
+    targets, weights = inputs[:, :2] * 0.5, np.arange(len(inputs)) % 9
+    network = bp.Network([inputs.shape[1], hidden, 2], seed=0, auto_scale=False)
+    trainers = [
+        bp.Adam(network, inputs, targets, batch_size=5),
+        bp.Adam(network, inputs, targets, batch_size=200),
+        bp.Rprop(network, inputs, targets, sample_weight=weights),
+    ]
+    return [trainer.train(1).error for trainer in trainers], network.predict(inputs)
+
+
+@pytest.mark.parametrize(("columns", "hidden"), [(61, 24), (300, 3)])
+def test_tables_that_are_fetched_ahead_give_the_same_bits(columns, hidden):
+    # Past 16 MB, even without the rows that weigh nothing. A column-major one is not fetched so.
+    inputs = np.random.default_rng(2).random((2_500_001 // columns, columns))
+    np.testing.assert_equal(
+        large_table_figures(inputs, hidden), large_table_figures(np.asfortranarray(inputs), hidden)
+    )
+
+
 def test_memory_maps(tmp_path):
     maps = []
     for name, array in {"X": X, "Y": Y, "weights": WEIGHTS}.items():
