@@ -126,11 +126,12 @@ cdef void forward_layer(void* job, index task, index _thread) noexcept nogil:
 
 
 cdef void forward_block(
-    const Topology* topology, const real* parameters, const Block* block, Crew* crew
+    const Topology* topology, const real* parameters, const Block* block, Crew* crew,
+    index first_layer,
 ) noexcept nogil:
     cdef Step step = Step(topology, parameters, block, NULL, NULL, NULL, False, 1, 0)
     cdef index number
-    for number in range(1, topology.layer_count):
+    for number in range(first_layer, topology.layer_count):
         step.layer = &topology.layers[number]
         run_step(crew, forward_layer, &step,
                  step.layer.biases - layer_start(topology, step.layer))

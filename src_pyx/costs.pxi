@@ -4,6 +4,7 @@
 cdef enum:
     PARTIAL_BYTES = 24 << 10  # the most cache that one layer's partial sums may take
     TURNED_BYTES = 128 << 10  # and the turned weights on wide inputs. Threads split larger layers
+    FUNNEL_BYTES = 4 << 20  # the largest first layer that a funnel copies
 
 
 cdef inline index dotted_gradient_cost(
@@ -45,6 +46,18 @@ cdef bint has_wide_inputs(const Topology* topology) noexcept nogil:
     return (
         LANES >= 4 and inputs >= 8 * LANES and units <= inputs // LANES + 4
         and inputs * units * REAL_BYTES <= TURNED_BYTES
+    )
+
+
+cdef bint is_funnel(const Topology* topology) noexcept nogil:
+    """Whether the first layer's empty lanes and transposing cost much less than the inputs' do."""
+    cdef index inputs = topology.layers[0].units, units = topology.layers[1].units
+    cdef index transposing = min(<index>LANES, 8) - 1  # of a vector
+    return (
+        LANES >= 4 and inputs >= 5 * LANES and units >= LANES and not has_wide_inputs(topology)
+        and topology.layer_count > 2 and units_on_inputs(topology) == units
+        and inputs * units * REAL_BYTES <= FUNNEL_BYTES
+        and inputs * (transposing + units - padded(units)) >= 2 * transposing * padded(units)
     )
 
 

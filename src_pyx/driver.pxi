@@ -36,6 +36,7 @@ cdef void stage_patterns(Session* session, const Run* run) noexcept nogil:
 cdef void open_session(Session* session, const Run* run, Crew* crew) noexcept nogil:
     cdef Arena* arena = &session.workspace.arena
     open_workspace(&session.workspace, run.model.topology, crew, gradient_patterns(run))
+    take_funnel(arena, &session.workspace.funnel, run.model.topology)
     session.snapshot.arrays = take(arena, snapshot_size(run))
     session.order, session.batcher.copies, session.workspace.patterns = NULL, NULL, run.data
     if shuffles(run):

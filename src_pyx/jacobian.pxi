@@ -49,7 +49,7 @@ cdef void jacobian_part(void* context, index task, index thread) noexcept nogil:
         load_block(&job.data.inputs, job.data.rows, done, block.count, block.values)
         if not all_finite(block.values, inputs, vectors_for(block.count)):
             job.met_bad_input = True
-        forward_block(topology, job.model.parameters, &block, NULL)
+        forward_block(topology, job.model.parameters, &block, NULL, 1)
         activate_outputs(topology, &block)
         for output in range(outputs):
             if interrupted(job.workspace.crew, thread, &block.unpolled,

@@ -19,6 +19,8 @@ cdef bint sweep_alone(Sweep* sweep, Crew* crew, Errors* errors) noexcept nogil:
     """A sweep with scratch of its own. Returns False if there was no memory for that."""
     cdef Workspace workspace
     open_workspace(&workspace, sweep.model.topology, crew, sweep.count if sweep.gradient else 0)
+    if suits_funnel(sweep):
+        take_funnel(&workspace.arena, &workspace.funnel, sweep.model.topology)
     if not workspace.arena.exhausted:
         enter_kernels(crew)
         errors[0] = run_sweep(sweep, &workspace)

@@ -131,7 +131,7 @@ cdef void add_shard(void* context, index shard, index thread) noexcept nogil:
         load_targets(data, data.rows, start, block)
         for v in range(vectors_for(block.count)):
             store(block.weights + v * LANES, root(load(block.weights + v * LANES)))
-        forward_block(topology, job.model.parameters, block, NULL)
+        forward_block(topology, job.model.parameters, block, NULL, 1)
         activate_outputs(topology, block)
         for output in range(topology.output.units):
             seed_output(topology, block, output)

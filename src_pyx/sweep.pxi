@@ -16,6 +16,7 @@ cdef struct Workspace:
     Crew* crew
     Block* blocks  # one for each thread
     Front front
+    Funnel funnel  # taken by the callers whose passes may use it
     bint* dotted  # for each layer, the answer of prefers_dots
     const Data* patterns  # a trainer's, which the driver may have staged
     real* shard_gradients  # for the second shard on
@@ -36,6 +37,7 @@ cdef struct Sweep:
     void* predictions  # if not NULL, the pass writes these and reads no targets
     bint predicts_doubles
     bint met_bad_input
+    bint funnels
     Workspace* workspace
     index shards
     Errors* shard_errors
@@ -68,7 +70,7 @@ cdef void open_workspace(
     cdef index number, partials = 0, shards = count_shards(topology, gradient_patterns)
     cdef const Layer* layer
     arena[0] = Arena(NULL, False)
-    workspace.crew = crew
+    workspace.crew, workspace.funnel.weights = crew, NULL
     workspace.blocks = <Block*>take_bytes(arena, crew.threads * sizeof(Block))
     workspace.dotted = <bint*>take_bytes(arena, topology.layer_count * sizeof(bint))
     workspace.shard_gradients = take_zeros(arena, (shards - 1) * parameter_stride(topology))
@@ -148,8 +150,6 @@ cdef inline bint enter_block(
     """Take in a block's inputs. Returns False if they were checked, and one is not finite."""
     cdef const Front* front = &sweep.workspace.front
     cdef const Table* inputs = &sweep.data.inputs
-    if sweep.order or not front.weights:  # wide.pxi follows rows in order by itself
-        look_past(block.ahead, sweep.data, sweep.order, start + block.count)
     if front.weights:
         rows[0] = multiply_wide(front, inputs, sweep.order, start, block, thread)
         start_nets(front, sweep.parameters, block)
@@ -161,6 +161,25 @@ cdef inline bint enter_block(
     return not sweep.checks_inputs or all_finite(
         block.values, inputs.columns, vectors_for(block.count)
     )
+
+
+cdef inline bint go_forward(
+    const Sweep* sweep, index start, index thread, Block* block, Rows* rows, Crew* crew
+) noexcept nogil:
+    """Take a block up to the outputs' net inputs. Returns False as enter_block does."""
+    cdef const Front* front = &sweep.workspace.front
+    cdef index first_layer = 1
+    if sweep.order or not front.weights:  # wide.pxi follows rows in order by itself
+        look_past(block.ahead, sweep.data, sweep.order, start + block.count)
+    if sweep.funnels and block.count == BLOCK and pass_funnel(
+        &sweep.workspace.funnel, front.whole, sweep.parameters, &sweep.data.inputs, sweep.order,
+        start, block,
+    ):
+        first_layer = 2
+    elif not enter_block(sweep, start, thread, block, rows):
+        return False
+    forward_block(&front.rest, sweep.parameters, block, crew, first_layer)
+    return True
 
 
 cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
@@ -186,10 +205,9 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
         workspace.crew, thread, &block.unpolled, BLOCK * pattern_work(topology)
     ):
         block.count = min(<index>BLOCK, end - start)
-        if not enter_block(sweep, start, thread, &block, &rows):
+        if not go_forward(sweep, start, thread, &block, &rows, crew):
             sweep.met_bad_input = True
             break
-        forward_block(topology, sweep.parameters, &block, crew)
         if sweep.predictions:
             activate_outputs(topology, &block)
             write_block(sweep.model, &block, sweep.predictions, start, sweep.predicts_doubles)
@@ -210,6 +228,11 @@ cdef void sweep_shard(void* job, index shard, index thread) noexcept nogil:
     sweep.shard_errors[shard] = errors
 
 
+cdef inline bint suits_funnel(const Sweep* sweep) noexcept nogil:
+    """It takes a few blocks to repay the copy of the weights."""
+    return not sweep.gradient and sweep.count >= 4 * BLOCK and dense(&sweep.data.inputs)
+
+
 cdef Errors run_sweep(Sweep* sweep, Workspace* workspace) noexcept nogil:
     cdef const Topology* topology = sweep.model.topology
     cdef Errors[MAX_SHARDS] errors
@@ -220,6 +243,11 @@ cdef Errors run_sweep(Sweep* sweep, Workspace* workspace) noexcept nogil:
     sweep.shards = count_shards(topology, sweep.count)
     if workspace.front.weights:
         turn_weights(&workspace.front, sweep.parameters)
+    sweep.funnels = workspace.funnel.weights and suits_funnel(sweep) and (
+        sweep.shards > 1 or workspace.crew.threads == 1  # threads cannot split a funnel's layer
+    )
+    if sweep.funnels:
+        fill_funnel(&workspace.funnel, topology.links, sweep.parameters)
     share(workspace.crew, sweep_shard, sweep, sweep.shards)
     total = sweep.gradient
     for shard in range(1, sweep.shards):

@@ -117,6 +117,30 @@ def test_wide_rows_give_the_same_bits_in_place_or_converted(columns, dtype):
         np.testing.assert_equal(wide_figures(view, dtype), wide_figures(clean, dtype))
 
 
+def forward_figures(network, inputs):
+    weights = np.arange(len(inputs)) % 9
+    return network.predict(inputs), network.evaluate(inputs, inputs[:, :2], sample_weight=weights)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(("hidden", "scaled"), [("relu", False), ("tanh", True)])
+@pytest.mark.parametrize("layers", ["43-8-2", "83-16-2", "131-23-5-2", "200-47-2", "701-143-2"])
+def test_narrowing_layers_give_the_same_bits_by_rows_or_columns(layers, hidden, scaled, dtype):
+    network = bp.Network(layers, hidden=hidden, output="linear", dtype=dtype, seed=0)
+    inputs = np.random.default_rng(3).normal(size=(320, network.layers[0])).astype("f4")
+    if scaled:
+        network.standardize(inputs + 3)
+    else:
+        inputs[72] = 3e38  # it overflows the first layer in float32, but is no bad input
+    expected = forward_figures(network, np.asfortranarray(inputs))
+    for view in (inputs, inputs.astype("f8"), between_nans(inputs)):
+        np.testing.assert_equal(forward_figures(network, view), expected)
+    for bad in (np.nan, np.inf, -np.inf):
+        inputs[130, -1] = bad
+        with pytest.raises(ValueError, match="row 130"):
+            network.predict(inputs)
+
+
 def large_table_figures(inputs, hidden):
     targets, weights = inputs[:, :2] * 0.5, np.arange(len(inputs)) % 9
     network = bp.Network([inputs.shape[1], hidden, 2], seed=0, auto_scale=False)
