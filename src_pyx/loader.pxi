@@ -284,6 +284,11 @@ cdef inline const real* find_rows(
             rows[lane] = <const real*>row
             row += table.row_stride
         return max(rows[0], rows[LANES - 1])
+    if count >= LANES:
+        for lane in range(<index>LANES):
+            rows[lane] = <const real*>row_address(table, order[start + lane])
+            highest = max(highest, rows[lane])
+        return highest
     for lane in range(<index>LANES):
         rows[lane] = <const real*>row_address(
             table, row_number(order, start + min(lane, count - 1))
@@ -318,19 +323,18 @@ cdef inline void convert_lanes(
             staged[lane] = read_dense(table, <const char*>rows[lane], column, False)
 
 
-cdef void load_by_row(
-    const Table* source, const uint32_t* order, index start, index count, real* target
+cdef inline void load_across(
+    const Table* table, const uint32_t* order, index start, index count, real* target
 ) noexcept nogil:
     """Load one vector of patterns."""
-    cdef Table table = source[0]  # a copy, which no store can alias
     cdef const real* rows[LANES]
     cdef const real* staged_rows[LANES]
     cdef vector[LANES] staged
-    cdef const real* highest = find_rows(&table, order, start, count, rows)
+    cdef const real* highest = find_rows(table, order, start, count, rows)
     cdef bint is_safe = <const char*>highest <= table.last_safe_row
     # What follows a row is wanted too, unless the rows are shuffled.
     cdef index lane, column = 0, wanted = table.columns + (0 if order else <index>PREFETCH_CELLS)
-    if needs_no_conversion(&table) and is_safe:
+    if needs_no_conversion(table) and is_safe:
         while column < table.columns:
             prefetch_lanes(rows, column, REAL_BYTES, wanted)
             transpose(rows, column, target + column * BLOCK, table.columns - column)
@@ -340,9 +344,18 @@ cdef void load_by_row(
         staged_rows[lane] = <const real*>&staged[lane]
     while column < table.columns:
         prefetch_lanes(rows, column, table.column_stride, wanted)
-        convert_lanes(&table, rows, column, is_safe, staged)
+        convert_lanes(table, rows, column, is_safe, staged)
         transpose(staged_rows, 0, target + column * BLOCK, table.columns - column)
         column += LANES
+
+
+cdef void load_by_row(
+    const Table* source, const uint32_t* order, index start, index count, real* target
+) noexcept nogil:
+    cdef Table table = source[0]  # a copy, which no store can alias
+    cdef index v
+    for v in range(vectors_for(count)):
+        load_across(&table, order, start + v * LANES, count - v * LANES, target + v * LANES)
 
 
 cdef void load_block(
@@ -354,8 +367,7 @@ cdef void load_block(
     if table.columns <= 2 or not dense(table):
         load_by_column(table, order, start, count, target)
     else:
-        for v in range(vectors_for(count)):
-            load_by_row(table, order, start + v * LANES, count - v * LANES, target + v * LANES)
+        load_by_row(table, order, start, count, target)
     if table.classes:
         for v in range(vectors_for(count)):
             labels = load(target + v * LANES)
