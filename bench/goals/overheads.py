@@ -1,5 +1,6 @@
 """Fixed costs: a call of `iteration`, the import, and building trainers."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -66,7 +67,11 @@ def _iteration_overhead(workload: Workload) -> Finding:
 
 def import_time(rows: Sequence[int]) -> Iterator[Finding]:
     command = [sys.executable, "-c", TIME_THE_IMPORT]
-    seconds = min(float(subprocess.check_output(command)) for _ in range(timing.REPEATS))
+    # An installed package has its bytecode, so the first run must be free to write it.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    seconds = min(
+        float(subprocess.check_output(command, env=environment)) for _ in range(timing.REPEATS)
+    )
     yield _within("`import bpcore`, after NumPy", seconds, IMPORT_SECONDS)
 
 

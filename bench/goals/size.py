@@ -29,7 +29,9 @@ def linear_growth(rows: Sequence[int]) -> Iterator[Finding]:
         small = ROWS[number].workload
         large = replace(small, patterns=GROWTH * small.patterns)
         starts = [library.entry(make_problem(workload)).start for workload in (small, large)]
-        before, after = timing.alternate(starts)
+        # The same iterations for both, or a run's fixed passes would weigh more on the larger.
+        iterations, _ = timing.calibrate(starts[0])
+        before, after = timing.take_turns(starts, [iterations] * 2, timing.REPEATS)
         ratios[number] = after / before
     subject = f"Time for {GROWTH}x the patterns ({DRIFT:.0%} is drift)"
     return at_most(subject, ratios, GROWTH * (1 + DRIFT))
