@@ -212,10 +212,12 @@ cdef class NativeRun:
         cdef Errors errors
         if parameters.shape[0] != run.model.topology.parameter_count:
             raise ValueError("the parameters do not fit the layout")
-        sweep.parameters, sweep.wants_loss = &parameters[0], True
+        # The kernels read whole vectors, and the caller's array has no room past its end.
+        copy(run.checked, &parameters[0], parameters.shape[0])
+        run.primed, sweep.parameters, sweep.wants_loss = False, run.checked, True
         sweep.gradient = run.slopes if wants_gradient else NULL
         sweep_from_python(&sweep, self.team_for_call(), self.threads, &errors)
-        prime(run, sweep.parameters, errors)
+        run.errors, run.primed = errors, True
         if not wants_gradient:
             return errors.loss, None
         return errors.loss, numpy.negative(self.rows(2, 1)[0], dtype=numpy.float64)

@@ -141,6 +141,15 @@ def test_narrowing_layers_give_the_same_bits_by_rows_or_columns(layers, hidden, 
             network.predict(inputs)
 
 
+@pytest.mark.parametrize("method", [bp.LBFGS, bp.LevenbergMarquardt])
+@pytest.mark.parametrize("layers", ["147-1-1", "83-15-1"])
+def test_trial_points_pass_through_wide_and_narrowing_layers(layers, method, dtype):
+    network = bp.Network(layers, output="linear", dtype=dtype, seed=0)
+    inputs = np.random.default_rng(4).normal(size=(256, network.layers[0]))
+    result = method(network, inputs, inputs[:, 0]).train(2)
+    assert result.error == pytest.approx(network.evaluate(inputs, inputs[:, 0]).rms, rel=1e-6)
+
+
 def large_table_figures(inputs, hidden):
     targets, weights = inputs[:, :2] * 0.5, np.arange(len(inputs)) % 9
     network = bp.Network([inputs.shape[1], hidden, 2], seed=0, auto_scale=False)
