@@ -12,7 +12,7 @@ from bpcore._arrays import Array, Names, as_floats, check_names, column_names, s
 from bpcore._kernels import kernels
 from bpcore._patterns import Patterns, as_table, choose_loss, refuse_values
 from bpcore._reports import ErrorReport
-from bpcore._scaling import Scaling, float32_resolves, saved_scaling, scaling_key
+from bpcore._scaling import FEW_PATTERNS, Scaling, float32_resolves, saved_scaling, scaling_key
 from bpcore._topology import Link
 from bpcore._views import Views, assign
 
@@ -88,7 +88,18 @@ class Network:
             radius = 0 if self._init == "zeros" else float(self._init)
             spans = [(0, self._topology.parameter_count, radius)]
         self._kernels.scatter(memory, spans, self._seed, _INITIAL_WEIGHTS)
+        if self._init == "auto" and self.output == "relu":
+            self._wake_outputs(memory)
         return memory
+
+    def _wake_outputs(self, memory: Array) -> None:
+        """A relu output that starts below zero on every pattern would never have a slope."""
+        weights, biases = self._topology.split(memory[: self._topology.parameter_count])
+        last = len(self.layers) - 1
+        biases[last][:] = 0.5
+        for (_, target), matrix in weights.items():
+            if target == last:  # its sources are often all positive
+                matrix[:, matrix.sum(axis=0, dtype=np.float64) < 0] *= -1
 
     def _rebuild(self, inputs: Scaling | None, targets: Scaling | None, flat: bool) -> None:
         self._input_scaling, self._target_scaling, self._flat = inputs, targets, flat
@@ -292,7 +303,9 @@ class Network:
         else:
             inputs, targets = self._first_scaling(patterns)
             patterns.check_size(inputs, targets, self._precision)
-            self._scaling_is_a_guess = patterns.count <= 2 and inputs is not self._input_scaling
+            self._scaling_is_a_guess = patterns.count <= FEW_PATTERNS and (
+                inputs is not self._input_scaling or targets is not self._target_scaling
+            )
             if patterns.flat or inputs is not self._input_scaling or targets:
                 self._rebuild(inputs, targets, patterns.flat)
             self._had_trainer = True
@@ -316,8 +329,8 @@ class Network:
         inputs, targets = self._input_scaling, self._target_scaling
         open_targets = targets is None and self.output in ("linear", "relu", "leaky_relu")
         raw = self._auto_scale and (
-            (inputs is None and patterns.input_survey.needs_scaling())
-            or (open_targets and patterns.target_survey.needs_scaling())
+            (inputs is None and patterns.input_survey.needs_scaling(patterns.count))
+            or (open_targets and patterns.target_survey.needs_scaling(patterns.count))
         )
         if raw and np.array_equal(self._memory, self._initial_memory()):
             inputs = inputs or patterns.input_survey.standardization()
@@ -358,6 +371,7 @@ class Network:
             "dtype": self._precision,
             "seed": self._seed,
             "had_trainer": self._had_trainer,
+            "guessed_scaling": self._scaling_is_a_guess,
             "flat": self._flat,
             "input_names": self._input_names,
             "target_names": self._target_names,
@@ -375,6 +389,8 @@ class Network:
         Network.__init__(self, **shape, **settings)
         self._parameters[:] = parameters
         self._had_trainer = _checks.flag("had_trainer", state["had_trainer"])
+        guessed = state.get("guessed_scaling", False)
+        self._scaling_is_a_guess = _checks.flag("guessed_scaling", guessed)
         self._input_names = saved_names(state["input_names"], self.layers[0])
         self._target_names = saved_names(state["target_names"], self.layers[-1])
         self._rebuild(

@@ -152,7 +152,7 @@ class Patterns:
             self.rows = np.flatnonzero(kept).astype(np.uint32)
             self.count = len(self.rows)
         self.weights = weights[:, None]
-        self.total_weight = float(weights[kept].sum(dtype=np.float64))
+        self.total_weight = float(weights[kept].astype(np.float64, copy=False).sum())
 
     def _survey(self, name: str, table: Array, names: Names) -> Survey:
         survey = Survey(

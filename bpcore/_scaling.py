@@ -12,6 +12,8 @@ from bpcore._arrays import Array
 _LARGEST_RAW_VALUE = 10
 _SMALLEST_RAW_RANGE = 0.01
 _LARGEST_RAW_OFFSET = 20  # in ranges, for a column that lies beyond +-1, such as a latitude
+_PATTERNS_TO_SHOW_OFFSET = 10
+FEW_PATTERNS = 2  # so few say little of a column's spread
 # Past this ratio of mean to scale, float32 keeps fewer than four digits of a column's variation.
 _FLOAT32_OFFSET = 1024
 _FLOAT32_EPSILON = 2.0**-23
@@ -85,10 +87,15 @@ class Survey(NamedTuple):
     def is_large(self) -> bool:
         return self.magnitude() > _LARGEST_RAW_VALUE
 
-    def needs_scaling(self) -> bool:
-        return self.is_large() or any(
-            0 < width < _SMALLEST_RAW_RANGE or 0 < width * _LARGEST_RAW_OFFSET < abs(mean) > 1
-            for width, mean in zip(self.ranges(), self.mean, strict=True)
+    def needs_scaling(self, count: int) -> bool:
+        """Among a few patterns, one of many columns is often narrow by chance."""
+        varying = [pair for pair in zip(self.ranges(), self.mean, strict=True) if pair[0]]
+        narrow = [width < _SMALLEST_RAW_RANGE for width, _ in varying]
+        offset = any(width * _LARGEST_RAW_OFFSET < abs(mean) > 1 for width, mean in varying)
+        return (
+            self.is_large()
+            or (any(narrow) and (count > FEW_PATTERNS or all(narrow)))
+            or (offset and count >= _PATTERNS_TO_SHOW_OFFSET)
         )
 
     def standardization(self) -> Scaling:

@@ -71,6 +71,41 @@ def test_a_stream_cannot_be_scaled_from_its_first_pattern(later):
     bp.Backpropagation(regressor().standardize(RAW_X, RAW_Y), RAW_X[:1], RAW_Y[:1]).set_data(*later)
 
 
+def test_guessed_targets_are_refused_too_even_after_a_save(tmp_path):
+    first = RAW_X[:1], RAW_Y[:1]
+    live = bp.Adam(regressor().standardize(RAW_X), *first)
+    live.save(tmp_path / "run")
+    for trainer in (live, bp.load_trainer(tmp_path / "run", *first)):
+        with pytest.raises(ValueError, match="standardize on a fair sample"):
+            trainer.set_data(RAW_X, RAW_Y)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_few_standard_patterns_are_not_scaled_for_a_chance_narrow_column(count):
+    inputs = X[:count].copy()
+    inputs[:, 0] = 1.5 + {2: 0.001, 3: 0.01}[count] * np.arange(count)
+    assert bp.Adam(regressor(), inputs, Y[:count]).network.input_scaling is None
+    assert bp.Adam(regressor(), inputs / 1000, Y[:count]).network.input_scaling is not None
+
+
+def test_the_type_of_sample_weights_changes_no_scaling():
+    generator = np.random.default_rng(0)
+    inputs, weights = generator.normal(0, 100, (50_000, 3)), generator.random(50_000, "f4") ** 3
+    single, double = (
+        bp.Adam(regressor(), inputs, inputs[:, :2], sample_weight=form).network.input_scaling
+        for form in (weights + 1e-9, (weights + 1e-9).astype("f8"))
+    )
+    assert_array_equal(single, double)
+
+
+@pytest.mark.parametrize("hidden", ["sigmoid", "tanh", "relu"])
+@pytest.mark.parametrize("layers", ["3-12-2", "3-12-2-x", "3-8-8-2"])
+def test_a_relu_output_starts_alive_on_positive_values(layers, hidden):
+    for seed in range(30):
+        network = bp.Network(layers, hidden=hidden, output="relu", seed=seed)
+        assert network.predict(abs(X)).max(axis=0).all()
+
+
 def test_the_stored_scaling_is_read_only():
     with pytest.raises(ValueError, match="read-only"):
         regressor().standardize(RAW_X).input_scaling.mean[0] = 0
