@@ -327,7 +327,7 @@ class Network:
 
     def _first_scaling(self, patterns: Patterns) -> tuple[Scaling | None, Scaling | None]:
         inputs, targets = self._input_scaling, self._target_scaling
-        open_targets = targets is None and self.output in ("linear", "relu", "leaky_relu")
+        open_targets = targets is None and self.output in ("linear", *_topology.RECTIFIERS)
         raw = self._auto_scale and (
             (inputs is None and patterns.input_survey.needs_scaling(patterns.count))
             or (open_targets and patterns.target_survey.needs_scaling(patterns.count))

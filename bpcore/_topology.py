@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bpcore._kernels.interface import Kernels, Layout
 
 HIDDEN_ACTIVATIONS = ("sigmoid", "tanh", "relu", "leaky_relu", "softsign", "linear")
+RECTIFIERS = ("relu", "leaky_relu")
 OUTPUT_ACTIVATIONS = (*HIDDEN_ACTIVATIONS, "softmax")
 SHORTCUTS = (None, "input-output", "all")
 
@@ -74,7 +75,7 @@ class Topology:
         """(start, end, radius) of the initial weights: He's for rectifiers, else Glorot's."""
         spans = []
         for (_, target), span in self.weight_spans.items():
-            rectifies = self.activations[target - 1] in ("relu", "leaky_relu")
+            rectifies = self.activations[target - 1] in RECTIFIERS
             fan = self.fan_in(target) + (0 if rectifies else self.sizes[target])
             spans.append((span.start, span.stop, math.sqrt(6 / fan)))
         return spans

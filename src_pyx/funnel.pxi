@@ -18,12 +18,8 @@ cdef void take_funnel(Arena* arena, Funnel* funnel, const Topology* topology) no
 cdef void fill_funnel(
     const Funnel* funnel, const Link* link, const real* parameters
 ) noexcept nogil:
-    cdef const real* weights = parameters + link.weights
-    cdef index row, v, units = link.target.units
-    for row in range(link.source.units):
-        for v in range(vectors_for(units)):
-            store(funnel.weights + row * funnel.step + v * LANES,
-                  load(weights + row * units + v * LANES))
+    exchange_rows(<real*>parameters + link.weights, link.target.units, funnel.weights, funnel.step,
+                  link.source.units, link.target.units, True)
 
 
 cdef void multiply_funnel(

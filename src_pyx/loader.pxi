@@ -284,7 +284,7 @@ cdef inline const real* find_rows(
             rows[lane] = <const real*>row
             row += table.row_stride
         return max(rows[0], rows[LANES - 1])
-    if count >= LANES:
+    if count >= LANES:  # a narrow table's shuffled batches would feel the tests below
         for lane in range(<index>LANES):
             rows[lane] = <const real*>row_address(table, order[start + lane])
             highest = max(highest, rows[lane])

@@ -144,21 +144,6 @@ cdef void make_plan(Plan* plan, const Run* run, Move move, Arena* arena) noexcep
     plan.backward -= plan.backward_count
 
 
-cdef void exchange_rows(
-    real* flat, index flat_stride, real* packed, index step, index rows, index columns,
-    bint packs,
-) noexcept nogil:
-    cdef index row, v, at
-    for row in range(rows):
-        for v in range(vectors_for(columns)):
-            at = v * LANES
-            if packs:
-                store(packed + at, load_first(flat + at, columns - at))
-            else:
-                store_first(flat + at, load(packed + at), columns - at)
-        flat, packed = flat + flat_stride, packed + step
-
-
 cdef void exchange_columns(
     real* flat, real* packed, index step, index rows, index columns, bint packs
 ) noexcept nogil:

@@ -259,6 +259,22 @@ cdef void transpose(const real** sources, index offset, real* target, index coun
         transpose_up_to(sources, offset, target, BLOCK, LANES, LANES)
 
 
+cdef void exchange_rows(
+    real* flat, index flat_stride, real* packed, index step, index rows, index columns,
+    bint packs,
+) noexcept nogil:
+    """Copy rows to whole vectors that lie `step` apart, or back."""
+    cdef index row, v, at
+    for row in range(rows):
+        for v in range(vectors_for(columns)):
+            at = v * LANES
+            if packs:
+                store(packed + at, load_first(flat + at, columns - at))
+            else:
+                store_first(flat + at, load(packed + at), columns - at)
+        flat, packed = flat + flat_stride, packed + step
+
+
 cdef void turn_matrix(
     const real* source, index source_step, index rows, index columns, real* target, index step
 ) noexcept nogil:

@@ -67,7 +67,7 @@ def starting_point(design: Design, data: Data, random: RandomState) -> Array:
     drawn_for = replace(design, activation="tanh") if is_logistic else design
     parameters = drawn_for.initial_parameters(random)
     if design.output == "exp":
-        means = np.average(data.Y, axis=0, weights=data.weights)
+        means = data.means(data.Y)
         parameters[-len(means) :] = np.log(np.maximum(means, 1e-6))
     if is_logistic:
         _tanh_to_logistic(design, parameters)
@@ -92,7 +92,7 @@ def penalty_unit(design: Design, data: Data) -> float:
     """Counts cannot be standardised. Their loss goes with variance / mean, so the penalty does."""
     if design.output != "exp":
         return 1
-    means, variances = np.average(data.Y, axis=0, weights=data.weights), data.variances(data.Y)
+    means, variances = data.means(data.Y), data.variances(data.Y)
     return float(np.divide(variances, means, out=variances, where=means > 0).mean()) or 1
 
 
@@ -240,7 +240,7 @@ class _Search:
     def is_at_chance(self, trial: _Trial) -> bool:
         """Whether it does little better than to predict the mean."""
         blind = [
-            _errors(design, np.average(data.Y, axis=0, weights=data.weights), held)
+            _errors(design, data.means(data.Y), held)
             for design, (data, held) in zip(trial.designs, self.folds, strict=True)
         ]
         return bool(trial.errors.mean() > 0.9 * np.concatenate(blind).mean())

@@ -50,12 +50,13 @@ class Data(NamedTuple):
     def is_sparse(self) -> bool:
         return bool(issparse(self.X))
 
-    def variances(self, table: Array) -> Array:
+    def means(self, table: Array) -> Array:
         """Of each column of a table that has a row for each pattern."""
-        deviations = table - np.average(table, axis=0, weights=self.weights)
-        squares = np.square(deviations, dtype=np.float64)
-        variances: Array = np.average(squares, axis=0, weights=self.weights)
-        return variances
+        means: Array = np.average(table, axis=0, weights=self.weights)
+        return means
+
+    def variances(self, table: Array) -> Array:
+        return self.means(np.square(table - self.means(table), dtype=np.float64))
 
     def take(self, rows: Array) -> "Data":
         weights = None if self.weights is None else self.weights[rows]
